@@ -1,0 +1,1 @@
+"""Benchmarks that build their own data. See docs/benchmarks.md."""

@@ -1,0 +1,1 @@
+"""Image similarity search for a stock Elasticsearch or OpenSearch cluster."""

@@ -1,0 +1,1 @@
+"""Files and metadata to documents."""

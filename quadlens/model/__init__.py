@@ -1,0 +1,1 @@
+"""The maths, arrays in and out: landmarks, layout, quadtree and ASDPQ."""

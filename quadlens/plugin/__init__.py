@@ -1,0 +1,1 @@
+"""What lives in the engine or reaches it."""

@@ -1,0 +1,1 @@
+"""What is stored: document fields, mappings and the manifest."""
