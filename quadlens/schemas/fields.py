@@ -1,0 +1,91 @@
+"""The fields that quadlens adds to a document, and their mapping."""
+
+import hashlib
+import re
+
+from quadlens.schemas.arrays import Json
+
+ROOT = "quadlens"
+ID = "quadlens.id"
+TAGS = "quadlens.tags"
+POINT = "quadlens.point"
+VECTOR = "quadlens.vector"
+PATH = "quadlens.path"
+FOLDER = "quadlens.folder"
+CONTENT = "quadlens.content"
+FRAME = "quadlens.frame"
+DIGEST = "quadlens.digest"
+THUMBNAIL = "quadlens.thumbnail"
+
+# What a hit leaves out of its source: bulky, or of use to quadlens alone.
+INTERNAL = [VECTOR, TAGS, POINT, CONTENT, DIGEST, "quadlens.columns", "quadlens.code_*"]
+
+MAX_ID_BYTES = 512
+_HASHED = "sha256:"
+# Kibana puts an _id inside a quoted query without escaping it, and URLs lose "." and "..".
+_UNSAFE_ID = re.compile(rf'["\\\x00-\x1f]|^{_HASHED}|^\.{{0,2}}$')
+
+_KEYWORD = {"type": "keyword"}
+_VALUES_ONLY = {"type": "keyword", "index": False}
+_SOURCE_ONLY = {"type": "keyword", "index": False, "doc_values": False}
+_BINARY = {"type": "binary", "doc_values": True}
+
+
+def cell(generation: str) -> str:
+    """Name the field that holds a document's tag at the routing depth.
+
+    This field and the code's are named after the fit. A client with an older model therefore finds
+    nothing and is refused when it writes, and an index can hold two fits at once.
+    """
+    return f"{ROOT}.cell_{generation}"
+
+
+def code(generation: str) -> str:
+    """Name the field that holds a document's landmark and ASDPQ code."""
+    return f"{ROOT}.code_{generation}"
+
+
+def leaf(field: str) -> str:
+    """Return a field's key inside the `quadlens` object."""
+    return field.removeprefix(f"{ROOT}.")
+
+
+def document_key(id: str) -> str:
+    """Return the `_id` for an id: itself where the engine and Kibana allow, otherwise a hash."""
+    encoded = id.encode(errors="backslashreplace")
+    if len(encoded) <= MAX_ID_BYTES and encoded.decode() == id and not _UNSAFE_ID.search(id):
+        return id
+    return _HASHED + hashlib.sha256(encoded).hexdigest()
+
+
+def mapping(generation: str) -> Json:
+    """Return the mapping of the `quadlens` object for one fit."""
+    return {
+        "dynamic": "strict",
+        "properties": {
+            "id": _KEYWORD,
+            "tags": _KEYWORD,
+            "point": {"type": "geo_point"},
+            "vector": _BINARY,
+            leaf(cell(generation)): _KEYWORD,
+            leaf(code(generation)): _BINARY,
+            "digest": _VALUES_ONLY,
+            "columns": _SOURCE_ONLY,
+            "content": _KEYWORD,
+            "folder": _KEYWORD,
+            "path": _KEYWORD,
+            "frame": {"type": "integer"},
+            "frames": {"type": "integer"},
+            "width": {"type": "integer"},
+            "height": {"type": "integer"},
+            "format": {"type": "keyword", "normalizer": "lowercase"},
+            "taken": {"type": "date"},
+            "location": {"type": "geo_point"},
+            "thumbnail": _SOURCE_ONLY,
+        },
+    }
+
+
+def without_fit(ours: Json) -> Json:
+    """Return a document's `quadlens` object less the fields that are named after a fit."""
+    return {key: value for key, value in ours.items() if not key.startswith(("cell_", "code_"))}

@@ -1,0 +1,65 @@
+"""What a collection says about itself, and the names of its indices."""
+
+import re
+from dataclasses import asdict, dataclass, fields
+from typing import Self
+
+from quadlens.errors import InputError, QuadlensError
+from quadlens.schemas.arrays import Json, Metric
+
+FORMAT = 1
+_NAME = re.compile(r'(?![-_+.])[^\\/*?"<>|,#:\s\x00-\x1f\ud800-\udfff]+')
+_MAX_NAME_BYTES = 200
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The `_meta.quadlens` object of a collection's mapping.
+
+    It lives with the documents, so that swapping the alias changes both at once.
+    """
+
+    collection: str
+    generation: str
+    model: str  # SHA-256 of the fitted arrays
+    metric: Metric
+    dimension: int
+    embedder: Json | None = None  # How to load it; None for the user's own vectors
+    fingerprint: str | None = None
+    thumbnails: bool = True
+    attached: Json | None = None  # Where pictures come from, in an index that is the user's
+    format: int = FORMAT
+
+    def to_json(self) -> Json:
+        """Return the object as stored."""
+        return asdict(self)
+
+    @classmethod
+    def from_json(cls, stored: Json) -> Self:
+        """Read a stored object, refusing a format that this release does not know."""
+        if stored.get("format") != FORMAT:
+            raise QuadlensError(
+                f"The collection has format {stored.get('format')} and this release reads format {FORMAT}. "
+                "Upgrade quadlens."
+            )
+        return cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})
+
+
+def check_name(name: str) -> str:
+    """Return a collection's name if the engine takes it as one plain index name."""
+    if not _NAME.fullmatch(name) or name != name.lower() or len(name.encode()) > _MAX_NAME_BYTES:
+        raise InputError(
+            f"{name!r} cannot name a collection. Use up to {_MAX_NAME_BYTES} lower-case letters, digits, "
+            "'-', '_' and '.', starting with a letter or digit."
+        )
+    return name
+
+
+def data_index(collection: str, generation: str) -> str:
+    """Name the index that holds one generation's documents."""
+    return f"quadlens.{collection}.{generation}"
+
+
+def model_index(collection: str) -> str:
+    """Name the index that holds a collection's fitted models, sources and lease."""
+    return f"quadlens.{collection}.model"

@@ -1,0 +1,81 @@
+"""The stored vector: a 16-bit copy that does not depend on the fit.
+
+A vector is little-endian int16s: an exponent, then one level a dimension, worth `level * 2**exponent`.
+A power of two keeps small integers exact, and makes storing a stored vector change nothing.
+"""
+
+from binascii import a2b_base64, b2a_base64
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quadlens.errors import InputError
+from quadlens.schemas.arrays import Bytes, Floats, Metric
+
+# Queries reach the scripts as text, a character a level, and only U+0020 to U+D7FF travel safely.
+MAX_LEVEL = 27_000
+MAX_DIMENSION = 65_536
+MAX_VALUE = 1e18
+
+
+def check(vectors: NDArray[Any], metric: Metric, *, first_row: int | None = None) -> None:
+    """Refuse `(n, d)` vectors that have no distance to others. Rows are named from `first_row`, if given."""
+    peaks = np.abs(vectors, dtype=np.float64).max(axis=1)
+    for faulty, fault in (
+        (~np.isfinite(peaks), "holds NaN or infinity. Remove it or fill in its values"),
+        (peaks > MAX_VALUE, f"holds a value above {MAX_VALUE:g}. Scale the vectors down"),
+        ((peaks == 0) & (metric == "cosine"), "is all zeros, so it has no cosine. Remove it, or use the l2 metric"),
+    ):
+        if faulty.any():
+            subject = "The vector" if first_row is None else f"Row {first_row + faulty.argmax()} of the vectors"
+            raise InputError(f"{subject} {fault}.")
+
+
+def numbers(values: object, name: str) -> NDArray[Any]:
+    """Return `values` as an array of real numbers, without copying one that already is."""
+    try:
+        array = np.asarray(values)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{name} must be an array of numbers with rows of one length: {error}") from None
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"{name} must hold real numbers, not values of type {array.dtype}.")
+    return array
+
+
+def comparable(vectors: NDArray[Any], metric: Metric) -> Floats:
+    """Return `(n, d)` float32 vectors whose Euclidean distances rank as the metric does."""
+    if metric == "l2":
+        return np.asarray(vectors, np.float32)
+    wide = np.asarray(vectors, np.float64)
+    lengths = np.sqrt(np.einsum("nd,nd->n", wide, wide))
+    return np.asarray(wide / np.maximum(lengths, 1e-300)[:, None], np.float32)
+
+
+def quantize(vectors: Floats) -> NDArray[np.int16]:
+    """Map `(n, d)` vectors to their `(n, 1 + d)` stored form."""
+    _, exponents = np.frexp(np.abs(vectors).max(axis=1, keepdims=True) / (MAX_LEVEL + 0.5))
+    return np.concatenate([exponents, np.rint(np.ldexp(vectors, -exponents))], axis=1).astype("<i2")
+
+
+def restore(stored: NDArray[np.int16]) -> Floats:
+    """Map `(n, 1 + d)` stored vectors back to `(n, d)` float32."""
+    return np.asarray(np.ldexp(stored[:, 1:].astype(np.float32), stored[:, :1]))
+
+
+def to_base64(rows: NDArray[Any]) -> list[str]:
+    """Return each row's bytes as the value of a `binary` field."""
+    return [b2a_base64(row, newline=False).decode() for row in np.ascontiguousarray(rows)]
+
+
+def from_base64(values: Iterable[str]) -> Bytes:
+    """Return one or more values of a `binary` field as rows of bytes."""
+    # OpenSearch leaves the padding off doc values; surplus padding is ignored.
+    rows = [a2b_base64(value + "==") for value in values]
+    return np.frombuffer(b"".join(rows), np.uint8).reshape(len(rows), -1)
+
+
+def read(values: Iterable[str]) -> Floats:
+    """Return the `(n, d)` vectors in one or more values of the stored vector's field."""
+    return restore(from_base64(values).view("<i2"))
