@@ -1,0 +1,54 @@
+"""`quadlens engine`: the local engine, which is used when no URL is given."""
+
+import json
+from dataclasses import asdict
+
+import click
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+
+@click.group()
+def engine() -> None:
+    """Start, stop or look at the local engine."""
+
+
+@engine.command()
+@json_option
+def start(as_json: bool) -> None:
+    """Start the local engine, installing it on first use.
+
+    Any command that needs it does this by itself.
+    """
+    from quadlens.plugin.local import service
+
+    service.start()
+    _report(as_json)
+
+
+@engine.command()
+@json_option
+def stop(as_json: bool) -> None:
+    """Stop the local engine. Its collections are kept."""
+    from quadlens.plugin.local import service
+
+    service.stop()
+    _report(as_json)
+
+
+@engine.command()
+@json_option
+def status(as_json: bool) -> None:
+    """Show whether the local engine is running, and its URL."""
+    _report(as_json)
+
+
+def _report(as_json: bool) -> None:
+    from quadlens.plugin.local import service
+
+    state = service.status()
+    if as_json:
+        click.echo(json.dumps(asdict(state)))
+    else:
+        click.echo(f"The local engine is {f'running at {state.url}' if state.running else 'stopped'}.")
+        click.echo(f"Its folder is {state.folder}")

@@ -1,0 +1,255 @@
+"""One way to talk to Elasticsearch 8 and 9 and OpenSearch 2 and 3: plain JSON over `elastic_transport`.
+
+The `elasticsearch` client refuses OpenSearch and older servers, but the transport under it is happy with all of them.
+"""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, TypeAlias
+from urllib.parse import urlencode
+
+import elastic_transport
+import orjson
+import urllib3
+from elastic_transport import HttpHeaders, Transport, Urllib3HttpNode
+
+from quadlens.errors import EngineError, InputError, Unreachable
+from quadlens.plugin import address
+from quadlens.plugin.local import service
+
+if TYPE_CHECKING:
+    from elasticsearch import Elasticsearch
+
+Client: TypeAlias = "str | Sequence[str] | Elasticsearch | Engine | None"
+
+TIMEOUT = 60.0
+CONNECT_TIMEOUT = 5.0
+SLOWEST_UPLOAD = 50_000  # bytes a second
+LONGEST_REASON = 500
+
+
+class Engine:
+    """A cluster and the credentials to use on it. Safe to share between threads."""
+
+    def __init__(self, transport: Transport, headers: Mapping[str, str]):
+        self._transport = transport
+        self._headers = HttpHeaders(headers)
+        self._headers["accept"] = "application/json"
+        self._json_headers = HttpHeaders({**self._headers, "content-type": "application/json"})
+        self._ndjson_headers = HttpHeaders({**self._headers, "content-type": "application/x-ndjson"})
+
+    def __repr__(self) -> str:
+        return f"Engine({self.url!r})"
+
+    @property
+    def url(self) -> str:
+        """The hosts, comma-separated, without credentials."""
+        return ",".join(sorted(node.base_url for node in self._transport.node_pool.all()))
+
+    @cached_property
+    def serverless(self) -> bool:
+        """Whether this is Elastic Cloud Serverless. False if the account may not ask."""
+        try:
+            return bool(self.request("GET", "/").get("version", {}).get("build_flavor") == "serverless")
+        except EngineError as error:
+            if error.status == 403:
+                return False
+            raise
+
+    def with_authorization(self, header: str | None) -> "Engine":
+        """Return an engine on the same connections that sends this `Authorization` header, or none, for its own."""
+        headers = self._headers.copy()
+        headers.pop("authorization", None)
+        if header:
+            headers["authorization"] = address.checked_header(header)
+        elif any("authorization" in node.config.headers for node in self._transport.node_pool.all()):
+            # A client keeps a URL's credentials on its nodes, where they can be overridden but not left out.
+            headers["authorization"] = ""
+        return Engine(self._transport, headers)
+
+    def request(
+        self,
+        method: str,
+        path: str,
+        body: Mapping[str, Any] | bytes | None = None,
+        *,
+        params: Mapping[str, Any] | None = None,
+        timeout: float | None = None,
+    ) -> Any:
+        """Send one request and return its parsed reply, or None for an empty one.
+
+        `path` is already percent-encoded. A dict is sent as JSON and may hold NumPy arrays; bytes are sent as NDJSON.
+        Raises `EngineError` for a refusal and `Unreachable` when no host answers within `timeout` seconds.
+        """
+        if params:
+            path = f"{path}?{urlencode({k: _parameter(v) for k, v in params.items() if v is not None})}"
+        if body is None:
+            headers = self._headers
+        elif isinstance(body, bytes):
+            headers = self._ndjson_headers
+        else:
+            headers, body = self._json_headers, _encode(body)
+
+        status, content = self._send(method, path, body, headers, timeout or TIMEOUT)
+        try:
+            reply = orjson.loads(content) if content else None
+        except orjson.JSONDecodeError:
+            message = f"{self.url} answered HTTP {status}, not in JSON. Check that the URL leads to the engine itself."
+            raise EngineError(message, status=status if status >= 300 else 502) from None
+        if status >= 300:
+            raise engine_error(status, reply)
+        return reply
+
+    def _send(
+        self, method: str, target: str, body: bytes | None, headers: HttpHeaders, timeout: float
+    ) -> tuple[int, bytes]:
+        # Going to the nodes spares the transport's serializers and retries, whichever a user's client has set.
+        pool = self._transport.node_pool
+        for _ in range(len(pool)):
+            node = pool.get()
+            limit: Any = timeout
+            if isinstance(node, Urllib3HttpNode):
+                # urllib3 counts sending the body as part of connecting.
+                connect = min(timeout, CONNECT_TIMEOUT + len(body or b"") / SLOWEST_UPLOAD)
+                limit = urllib3.Timeout(connect=connect, read=timeout)
+            try:
+                meta, content = node.perform_request(method, target, body, headers, limit)
+            except elastic_transport.TransportError as error:
+                pool.mark_dead(node)
+                failure = error
+                if _may_still_be_running(error):
+                    raise Unreachable(f"The engine at {node.base_url} did not answer in {timeout:g} s.") from error
+            else:
+                pool.mark_live(node)
+                return meta.status, content
+        raise Unreachable(f"Cannot reach the engine at {self.url}: {_explain(failure)}") from failure
+
+
+def connect(
+    client: Client = None,
+    *,
+    api_key: str | None = None,
+    basic_auth: tuple[str, str] | None = None,
+    ca_certs: str | os.PathLike[str] | None = None,
+    cloud_id: str | None = None,
+) -> Engine:
+    """Return the engine that `client` names: URLs, an `Elasticsearch` object or an `Engine`.
+
+    None means `QUADLENS_URL`, then `QUADLENS_CLOUD_ID`, then the local engine, which is installed and started if
+    need be. The options apply to URLs and Cloud IDs, and default to `QUADLENS_API_KEY`, `QUADLENS_USERNAME` with
+    `QUADLENS_PASSWORD`, and `QUADLENS_CA_CERTS`.
+    """
+    if isinstance(client, Engine):
+        return client
+    if client is not None and not isinstance(client, str | Sequence):
+        return _borrow(client)
+    if client and cloud_id:
+        raise InputError("Give a URL or a Cloud ID, not both.")
+
+    if client is None and not cloud_id:
+        client = os.environ.get("QUADLENS_URL") or None
+        cloud_id = os.environ.get("QUADLENS_CLOUD_ID")
+    if client is not None:
+        nodes, in_url = address.parse_urls(client)
+    elif cloud_id:
+        nodes, in_url = address.parse_cloud_id(cloud_id), None
+    else:
+        nodes, in_url = address.parse_urls(service.start())
+
+    authorization = address.authorization(api_key, basic_auth) or in_url
+    # Credentials in the environment are meant for a real cluster, also when the local engine is named by its URL.
+    if not authorization and not any(service.listens_at(node.host, node.port) for node in nodes):
+        authorization = address.authorization_from_environment()
+    transport = address.open_transport(nodes, ca_certs or os.environ.get("QUADLENS_CA_CERTS"))
+    return Engine(transport, {"authorization": authorization} if authorization else {})
+
+
+def engine_error(status: int, body: Any) -> EngineError:
+    """Describe a refusal. `body` is a whole reply, a bulk item or an msearch entry: whatever holds `error`."""
+    error = body.get("error", body) if isinstance(body, dict) else None
+    causes = list(_causes(error))
+    reasons = [cause["reason"] for cause in causes if isinstance(cause.get("reason"), str)]
+    if isinstance(error, str):
+        reason = error
+    elif reasons:
+        # The first names what failed, and the end of its chain says why.
+        chain = [cause.get("reason") for cause in _chain(_most_specific(error))]
+        said = [text for text in chain if isinstance(text, str)] or reasons[:1]
+        reason = said[0] if said[-1] in said[0] else f"{said[0]}: {said[-1]}"
+    else:
+        reason = "not found" if status == 404 else "no reason given"
+    message = f"The engine answered {status}: {reason.strip().partition(chr(10))[0][:LONGEST_REASON]}"
+    if status == 401:
+        message += ". Set QUADLENS_API_KEY, or QUADLENS_USERNAME and QUADLENS_PASSWORD, to valid credentials."
+    kinds = frozenset(cause["type"] for cause in causes if isinstance(cause.get("type"), str))
+    return EngineError(message, status=status, kinds=kinds, body=body)
+
+
+def _causes(error: Any) -> Iterator[dict[str, Any]]:
+    if isinstance(error, dict):
+        yield error
+        shards = [shard.get("reason") for shard in error.get("failed_shards", ())]
+        for cause in (*error.get("root_cause", ()), *shards, error.get("caused_by")):
+            yield from _causes(cause)
+
+
+def _most_specific(error: Any) -> Any:
+    """Look past "all shards failed": a shard's own failure is the root cause together with its causes."""
+    for shard in error.get("failed_shards", ()):
+        return shard.get("reason")
+    if "caused_by" not in error and error.get("root_cause"):
+        return error["root_cause"][0]
+    return error
+
+
+def _chain(error: Any) -> Iterator[dict[str, Any]]:
+    while isinstance(error, dict):
+        yield error
+        error = error.get("caused_by")
+
+
+def _borrow(client: Any) -> Engine:
+    transport = getattr(client, "transport", None)
+    if not isinstance(transport, Transport) or isinstance(transport, elastic_transport.AsyncTransport):
+        raise InputError(
+            f"Cannot connect through {type(client).__name__}. Give a URL or a synchronous elasticsearch.Elasticsearch."
+        )
+    # The client, not its transport, holds the credentials, and has no public way to read them.
+    return Engine(transport, client._headers)
+
+
+def _encode(body: Mapping[str, Any]) -> bytes:
+    try:
+        return orjson.dumps(body, default=_as_list, option=orjson.OPT_SERIALIZE_NUMPY)
+    except orjson.JSONEncodeError as error:
+        raise InputError(f"The request cannot be written as JSON: {error}.") from None
+
+
+def _as_list(array: Any) -> Any:
+    """Cover the arrays that orjson leaves: those that are not contiguous, or not of numbers."""
+    return array.tolist()
+
+
+def _parameter(value: Any) -> Any:
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return ",".join(value) if isinstance(value, list | tuple) else value
+
+
+def _may_still_be_running(error: elastic_transport.TransportError) -> bool:
+    """Whether a host took the request, so that sending it to another would only double the work."""
+    never_connected = any(isinstance(cause, urllib3.exceptions.ConnectTimeoutError) for cause in error.errors)
+    return isinstance(error, elastic_transport.ConnectionTimeout) and not never_connected
+
+
+def _explain(error: BaseException) -> str:
+    is_tls = isinstance(error, elastic_transport.TlsError)
+    while cause := error.__cause__ or error.__context__:
+        error = cause
+    if untrusted := getattr(error, "verify_message", None):
+        return f"its certificate is not trusted ({untrusted}). Set QUADLENS_CA_CERTS to the cluster's CA file."
+    if is_tls:
+        return "the TLS handshake failed. If the engine does not use TLS, start the URL with http://."
+    reason = getattr(error, "strerror", None) or str(error)
+    return f"{reason[:LONGEST_REASON]}. Check that it is running, and the URL's scheme, host and port."

@@ -1,0 +1,217 @@
+"""Run one OpenSearch process: its address, its settings, its start and its end."""
+
+import http.client
+import json
+import os
+import secrets
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import Mapping
+from contextlib import closing, suppress
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from quadlens.errors import Unreachable
+from quadlens.plugin.local.account import engine_account, make_node_folder
+from quadlens.plugin.local.install import Program
+
+START_TIMEOUT = 300
+STOP_TIMEOUT = 60
+
+SETTINGS = {
+    "cluster.name": "quadlens",
+    "node.name": "local",
+    "discovery.type": "single-node",
+    "transport.port": 0,
+    # With CORS on, a request from a page of any other origin is refused. With it off, such a request is carried out
+    # and only its reply is hidden. No page can have this origin.
+    "http.cors.enabled": True,
+    "http.cors.allow-origin": "none://",
+    "action.destructive_requires_name": True,
+    # The defaults are shares of the disk, and would lock a 1 TB disk that has 50 GB free.
+    "cluster.routing.allocation.disk.watermark.low": "500mb",
+    "cluster.routing.allocation.disk.watermark.high": "300mb",
+    "cluster.routing.allocation.disk.watermark.flood_stage": "200mb",
+    "cluster.default_number_of_replicas": 0,
+    # On loopback, compressing a reply costs more than sending it.
+    "http.compression": False,
+}
+
+# What `bin/opensearch` passes, less what suits only a server. That script starts four more JVMs, and needs bash.
+JVM_OPTIONS = (
+    "-Xms256m",
+    "-Xss1m",
+    "-XX:+UseG1GC",
+    "-XX:G1PeriodicGCInterval=300000",  # an idle engine hands its memory back
+    "-XX:+ExitOnOutOfMemoryError",
+    "-XX:-UsePerfData",
+    "--add-modules=jdk.incubator.vector",
+    "--enable-native-access=ALL-UNNAMED",
+    "-Djava.awt.headless=true",
+    "-Djava.locale.providers=SPI,CLDR",
+    "-Dfile.encoding=UTF-8",
+    "-Djna.nosys=true",
+    "-Dio.netty.noUnsafe=true",
+    "-Dio.netty.noKeySetOptimization=true",
+    "-Dio.netty.recycler.maxCapacityPerThread=0",
+    "-Dio.netty.allocator.numDirectArenas=0",
+    "-Dlog4j.shutdownHookEnabled=false",
+    "-Dlog4j2.disable.jmx=true",
+    "-Dorg.apache.lucene.store.MMapDirectory.sharedArenaMaxPermits=1",
+    "-Dopensearch.distribution.type=tar",
+    "-Dopensearch.bundled_jdk=false",
+)
+
+LOGGING = """\
+appender.console.type = Console
+appender.console.name = console
+appender.console.layout.type = PatternLayout
+appender.console.layout.pattern = [%d{ISO8601}][%-5p][%c{1.}] %m%n
+rootLogger.level = warn
+rootLogger.appenderRef.console.ref = console
+"""
+
+
+def free_address(preferred: tuple[str, int] | None = None) -> tuple[str, int]:
+    """Return a loopback host and port that nothing listens on.
+
+    The engine does not check the `Host` header, so a page that rebinds its own name to the engine's address is let in.
+    A random one of the 16 million loopback addresses is too hard to guess. macOS has only 127.0.0.1.
+    """
+    hidden = ".".join(["127", *(str(1 + secrets.randbelow(254)) for _ in range(3))])
+    for candidate in filter(None, (preferred, (hidden, 0), ("127.0.0.1", 0))):
+        with suppress(OSError), socket.create_server(candidate) as listener:
+            return candidate[0], listener.getsockname()[1]
+    raise Unreachable("The local engine cannot listen on a loopback address. Give the URL of a cluster.")
+
+
+def launch(
+    program: Program,
+    folder: Path,
+    address: tuple[str, int],
+    *,
+    heap: str,
+    settings: Mapping[str, Any] | None = None,
+) -> psutil.Process:
+    """Start a node that keeps its files in `folder` and outlives this process. `settings` override ours."""
+    make_node_folder(folder, writable=("config", "data", "logs", "tmp"))
+    host, port = address
+    paths = {"path.data": str(folder / "data"), "path.logs": str(folder / "logs")}
+    chosen = {**SETTINGS, **paths, "network.host": host, "http.port": port, **(settings or {})}
+    _write_config(folder / "config/opensearch.yml", json.dumps(chosen, indent=2, ensure_ascii=False))  # JSON is YAML
+    _write_config(folder / "config/log4j2.properties", LOGGING)
+
+    has_agent = (program.home / "agent").exists()  # OpenSearch 3's sandbox; version 2 uses the security manager
+    command: list[str | Path] = [
+        program.java_home / "bin/java",
+        *JVM_OPTIONS,
+        f"-Xmx{heap}",
+        "-javaagent:agent/opensearch-agent.jar" if has_agent else "-Djava.security.manager=allow",
+        f"-Djava.io.tmpdir={folder / 'tmp'}",
+        f"-XX:ErrorFile={folder / 'logs/crash.log'}",
+        f"-Dopensearch.path.home={program.home}",
+        _marker(folder),
+        *("-cp", program.home / "lib/*", "org.opensearch.bootstrap.OpenSearch"),
+    ]
+    # The engine gets none of the user's secrets or Java options, and a locale in which any path can be spelled.
+    environment = {"LC_ALL": "C.UTF-8", **{k: v for k, v in os.environ.items() if k == "SYSTEMROOT"}}
+    with log_file(folder).open("wb") as log:
+        return psutil.Popen(
+            command,
+            cwd=program.home,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=log,
+            stderr=log,
+            start_new_session=True,
+            creationflags=subprocess.DETACHED_PROCESS if sys.platform == "win32" else 0,
+            **engine_account(),
+        )
+
+
+def find(pid: int, folder: Path) -> psutil.Process | None:
+    """Return the process if it is still this folder's node: after a reboot, its id may be anyone's."""
+    with suppress(psutil.Error):
+        process = psutil.Process(pid)
+        if _marker(folder) in process.cmdline():
+            return process
+    return None
+
+
+def wait_until_ready(process: psutil.Process, folder: Path, address: tuple[str, int]) -> None:
+    """Return once the node answers and has reopened its indices."""
+    deadline = time.monotonic() + START_TIMEOUT
+    while _is_alive(process):
+        health = _health(address)
+        # An index that is beyond repair stays red, and must not keep the user from the others or from deleting it.
+        if health and (health["status"] != "red" or (_is_idle(health) and _is_idle(_health(address)))):
+            return
+        if time.monotonic() > deadline:
+            terminate(process)
+            raise Unreachable(f"The local engine did not start in {START_TIMEOUT} s. See {log_file(folder)}.")
+        time.sleep(0.1)
+    raise Unreachable(f"The local engine stopped while starting: {_last_complaint(folder)} See {log_file(folder)}.")
+
+
+def terminate(process: psutil.Process) -> None:
+    """Stop a node and wait until it is gone. Its acknowledged writes are on disk even if it has to be killed."""
+    with suppress(psutil.NoSuchProcess):
+        process.terminate()
+        deadline = time.monotonic() + STOP_TIMEOUT
+        # Not `wait`, which never returns in a container whose first process reaps no orphans.
+        while _is_alive(process):
+            if time.monotonic() > deadline:
+                process.kill()
+            time.sleep(0.05)
+        with suppress(psutil.TimeoutExpired):
+            process.wait(0)
+
+
+def log_file(folder: Path) -> Path:
+    """Return the file with the output of the node's latest run."""
+    return folder / "engine.log"
+
+
+def _marker(folder: Path) -> str:
+    return f"-Dopensearch.path.conf={folder / 'config'}"
+
+
+def _write_config(path: Path, text: str) -> None:
+    # The engine's account can write in this folder, so never follow a link found there.
+    path.unlink(missing_ok=True)
+    with path.open("x", encoding="utf-8") as file:
+        file.write(text)
+        if sys.platform != "win32":
+            os.fchmod(file.fileno(), 0o644)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
+    except psutil.NoSuchProcess:
+        return False
+
+
+def _health(address: tuple[str, int]) -> Any:
+    """Return the cluster's health, after waiting up to two seconds for yellow, or None if there is no answer yet."""
+    with suppress(OSError, http.client.HTTPException), closing(http.client.HTTPConnection(*address, 10)) as connection:
+        connection.request("GET", "/_cluster/health?wait_for_status=yellow&timeout=2s")
+        response = connection.getresponse()
+        if response.status in (200, 408):
+            return json.load(response)
+    return None
+
+
+def _is_idle(health: Any) -> bool:
+    work = ("initializing_shards", "number_of_pending_tasks", "number_of_in_flight_fetch")
+    return bool(health and health["unassigned_shards"] and not any(health[count] for count in work))
+
+
+def _last_complaint(folder: Path) -> str:
+    lines = log_file(folder).read_text(encoding="utf-8", errors="replace").splitlines()
+    complaints = [line for line in lines if not line.startswith("\t") and ("Exception" in line or "Error" in line)]
+    return f"{(complaints or lines or ['it gave no reason'])[-1].strip()[:300].rstrip('.')}."
