@@ -1,0 +1,1 @@
+"""Users' tables to document fields: reading, typing, and joining rows to images."""
