@@ -12,15 +12,15 @@ import numpy as np
 from PIL import Image
 
 from quadlens.errors import InputError
+from quadlens.vision import huggingface
 from quadlens.vision.encoder import Backend
+from quadlens.vision.lazy import Build, on_first_use
 from quadlens.vision.weights import ModelFiles, digest
 
 if TYPE_CHECKING:
     import torch
 
-    from quadlens.vision.device import Network, Runner
-
-Build = Callable[["torch.device", "torch.dtype"], "Network"]
+    from quadlens.vision.device import Network
 
 _SIGLIP2_VOCABULARY, _SIGLIP2_TOKENS = 256_000, 64
 
@@ -59,20 +59,6 @@ class Preprocessing:
         return Backend([weights, asdict(self)], self.resized, self.pixels, on_first_use(normalizing), forward_texts)
 
 
-def on_first_use(build: Build, *, full_precision: bool = False) -> Callable[[list[np.ndarray]], np.ndarray]:
-    """Return a function that runs a network, and that imports torch and builds it when first called."""
-
-    @cache
-    def runner() -> "Runner":
-        import torch
-
-        from quadlens.vision.device import Runner
-
-        return Runner(build, precision=torch.float32 if full_precision else None)
-
-    return lambda inputs: runner()(inputs)
-
-
 def backend(name: str, *, may_download: bool) -> Backend:
     """Load `timm/NAME`, `torchvision/NAME`, a hub repository or an absolute folder."""
     owner, _, model = name.partition("/")
@@ -89,8 +75,6 @@ def backend(name: str, *, may_download: bool) -> Backend:
             return _siglip2(files, config)
     except KeyError as error:
         raise InputError(f"Cannot use the model {name}: its settings lack {error}.") from error
-
-    from quadlens.vision import huggingface
 
     return huggingface.backend(files, config)
 
