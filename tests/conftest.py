@@ -1,12 +1,31 @@
-"""The engine that tests run against: the cluster at `QUADLENS_TEST_URL`, or else a local engine of their own."""
+"""The engine that tests run against: the cluster at `QUADLENS_TEST_URL`, the one `--engine` names, or a local one."""
 
 import os
+from functools import partial
 
 import pytest
 
+from quadlens.errors import EngineError
 from quadlens.plugin.connection import connect
 from quadlens.plugin.local import service
 from tests import engines
+
+ELASTICSEARCH = {"elasticsearch-9": engines.ELASTICSEARCH_9, "elasticsearch-8": engines.ELASTICSEARCH_8}
+ENGINES = {
+    **{name: partial(engines.elasticsearch, version) for name, version in ELASTICSEARCH.items()},
+    "opensearch-2": partial(engines.opensearch, engines.OPENSEARCH_2),
+}
+
+
+def pytest_addoption(parser):
+    parser.addoption("--engine", choices=ENGINES, help="start this engine, and run only the tests that use one")
+
+
+def pytest_collection_modifyitems(config, items):
+    if config.getoption("engine"):
+        unaffected = [item for item in items if {"engine_url", "secured"}.isdisjoint(item.fixturenames)]
+        config.hook.pytest_deselected(items=unaffected)
+        items[:] = [item for item in items if item not in unaffected]
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,10 +40,35 @@ def temporary_home():
 
 
 @pytest.fixture(scope="session")
-def engine_url(temporary_home):
-    return os.environ.get("QUADLENS_TEST_URL") or service.start()
+def engine_url(pytestconfig, temporary_home):
+    if name := pytestconfig.getoption("engine"):
+        with ENGINES[name]() as node:
+            yield node.url
+    else:
+        yield os.environ.get("QUADLENS_TEST_URL") or service.start()
 
 
 @pytest.fixture(scope="session")
 def engine(engine_url):
     return connect(engine_url)
+
+
+@pytest.fixture(scope="session")
+def painless(engine):
+    """Skip the test on an engine that runs no scripts, such as the Elasticsearch from Maven."""
+    try:
+        engine.request("POST", "/_scripts/painless/_execute", {"script": {"source": "1"}})
+    except EngineError as error:
+        if error.status != 400:
+            raise
+        pytest.skip("this engine has no Painless")
+
+
+@pytest.fixture(scope="session")
+def secured(pytestconfig):
+    """An Elasticsearch node with TLS and logins."""
+    version = ELASTICSEARCH.get(pytestconfig.getoption("engine"))
+    if version is None:
+        pytest.skip("runs with `make test-elasticsearch`")
+    with engines.elasticsearch(version, secure=True) as node:
+        yield node

@@ -91,8 +91,8 @@ def _parse_url(url: str) -> tuple[NodeConfig, str | None]:
         # An unescaped / ? or # in a password pushes the rest of it out of the credentials.
         if not parts.hostname or "@" in parts.path or parts.query or parts.fragment or "," in parts.hostname:
             raise ValueError
-        port = parts.port or DEFAULT_PORTS[parts.scheme]
-        node = NodeConfig(parts.scheme, parts.hostname, port, path_prefix=parts.path.rstrip("/"))
+        default_port = DEFAULT_PORTS[parts.scheme]
+        node = NodeConfig(parts.scheme, parts.hostname, parts.port or default_port, path_prefix=parts.path.rstrip("/"))
     except (AttributeError, KeyError, ValueError):
         raise InputError(
             "The engine URL is not valid. Write http://HOST:PORT or https://USER:PASSWORD@HOST:PORT/PREFIX, "

@@ -53,7 +53,7 @@ class Engine:
         try:
             return bool(self.request("GET", "/").get("version", {}).get("build_flavor") == "serverless")
         except EngineError as error:
-            if error.status == 403:
+            if error.status in (403, 405):  # 405: an Elasticsearch built without this route
                 return False
             raise
 
@@ -168,45 +168,37 @@ def connect(
 def engine_error(status: int, body: Any) -> EngineError:
     """Describe a refusal. `body` is a whole reply, a bulk item or an msearch entry: whatever holds `error`."""
     error = body.get("error", body) if isinstance(body, dict) else None
-    causes = list(_causes(error))
-    reasons = [cause["reason"] for cause in causes if isinstance(cause.get("reason"), str)]
-    if isinstance(error, str):
-        reason = error
-    elif reasons:
-        # The first names what failed, and the end of its chain says why.
-        chain = [cause.get("reason") for cause in _chain(_most_specific(error))]
-        said = [text for text in chain if isinstance(text, str)] or reasons[:1]
-        reason = said[0] if said[-1] in said[0] else f"{said[0]}: {said[-1]}"
-    else:
-        reason = "not found" if status == 404 else "no reason given"
-    message = f"The engine answered {status}: {reason.strip().partition(chr(10))[0][:LONGEST_REASON]}"
+    reason = error if isinstance(error, str) else _reason(error)
+    first_line = reason.strip().partition("\n")[0][:LONGEST_REASON]
+    message = f"The engine answered {status}: {first_line or ('not found' if status == 404 else 'no reason given')}"
     if status == 401:
         message += ". Set QUADLENS_API_KEY, or QUADLENS_USERNAME and QUADLENS_PASSWORD, to valid credentials."
-    kinds = frozenset(cause["type"] for cause in causes if isinstance(cause.get("type"), str))
-    return EngineError(message, status=status, kinds=kinds, body=body)
+    return EngineError(message, status=status, kinds=frozenset(_kinds(error)), body=body)
 
 
-def _causes(error: Any) -> Iterator[dict[str, Any]]:
+def _reason(error: Any) -> str:
+    """Return what failed and, from the end of its chain of causes, why."""
+    # Look past "all shards failed". A shard's own failure is the root cause together with what caused it.
+    if isinstance(error, dict) and error.get("failed_shards"):
+        error = error["failed_shards"][0].get("reason")
+    reasons = []
+    while isinstance(error, dict):
+        if isinstance(reason := error.get("reason"), str) and reason:
+            reasons.append(reason)
+        error = error.get("caused_by")
+    if not reasons:
+        return ""
+    what, why = reasons[0], reasons[-1]
+    return what if why in what else f"{what}: {why}"
+
+
+def _kinds(error: Any) -> Iterator[str]:
     if isinstance(error, dict):
-        yield error
+        if "type" in error:
+            yield error["type"]
         shards = [shard.get("reason") for shard in error.get("failed_shards", ())]
         for cause in (*error.get("root_cause", ()), *shards, error.get("caused_by")):
-            yield from _causes(cause)
-
-
-def _most_specific(error: Any) -> Any:
-    """Look past "all shards failed": a shard's own failure is the root cause together with its causes."""
-    for shard in error.get("failed_shards", ()):
-        return shard.get("reason")
-    if "caused_by" not in error and error.get("root_cause"):
-        return error["root_cause"][0]
-    return error
-
-
-def _chain(error: Any) -> Iterator[dict[str, Any]]:
-    while isinstance(error, dict):
-        yield error
-        error = error.get("caused_by")
+            yield from _kinds(cause)
 
 
 def _borrow(client: Any) -> Engine:

@@ -1,6 +1,5 @@
 """Install OpenSearch and its JDK from conda-forge, once for all of an account's homes."""
 
-import asyncio
 import logging
 import os
 import shutil
@@ -19,7 +18,7 @@ from quadlens.progress import log
 VERSION = "3.5.0"
 # OpenSearch 2 needs Java's security manager, which is gone from JDK 24.
 JDK_FOR_MAJOR = {"2": "21", "3": "25"}
-# Each of these slows the start, or can open a connection of its own.
+# Every module slows the start, and some of these can open connections of their own.
 UNUSED_MODULES = (
     "ingest-geoip",
     "ingest-user-agent",
@@ -59,8 +58,7 @@ def install(version: str = VERSION) -> Program:
             shutil.rmtree(prefix, ignore_errors=True)
             _download([f"opensearch =={version}", f"openjdk {JDK_FOR_MAJOR[version[0]]}.*"], prefix)
             (program.home / "plugins").mkdir(exist_ok=True)
-            for module in UNUSED_MODULES:
-                shutil.rmtree(program.home / "modules" / module, ignore_errors=True)
+            _set_unused_modules_aside(program.home)
             if is_root():
                 _let_everyone_read(prefix)
             finished.touch()
@@ -68,6 +66,7 @@ def install(version: str = VERSION) -> Program:
 
 
 def _download(specs: list[str], prefix: Path) -> None:
+    import asyncio
     from concurrent.futures import ThreadPoolExecutor
 
     import rattler
@@ -85,6 +84,13 @@ def _download(specs: list[str], prefix: Path) -> None:
             f"Cannot install the local engine from conda-forge: {str(error).strip().splitlines()[0]}. "
             "Check the network and the free disk space, or give the URL of a cluster."
         ) from error
+
+
+def _set_unused_modules_aside(home: Path) -> None:
+    (home / "unused-modules").mkdir()
+    for module in list((home / "modules").iterdir()):
+        if module.name in UNUSED_MODULES:
+            module.rename(home / "unused-modules" / module.name)
 
 
 def _let_everyone_read(prefix: Path) -> None:

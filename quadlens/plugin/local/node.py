@@ -102,8 +102,8 @@ def launch(
     host, port = address
     paths = {"path.data": str(folder / "data"), "path.logs": str(folder / "logs")}
     chosen = {**SETTINGS, **paths, "network.host": host, "http.port": port, **(settings or {})}
-    _write_config(folder / "config/opensearch.yml", json.dumps(chosen, indent=2, ensure_ascii=False))  # JSON is YAML
-    _write_config(folder / "config/log4j2.properties", LOGGING)
+    write_config(folder / "config/opensearch.yml", json.dumps(chosen, indent=2, ensure_ascii=False))  # JSON is YAML
+    write_config(folder / "config/log4j2.properties", LOGGING)
 
     has_agent = (program.home / "agent").exists()  # OpenSearch 3's sandbox; version 2 uses the security manager
     command: list[str | Path] = [
@@ -180,8 +180,8 @@ def _marker(folder: Path) -> str:
     return f"-Dopensearch.path.conf={folder / 'config'}"
 
 
-def _write_config(path: Path, text: str) -> None:
-    # The engine's account can write in this folder, so never follow a link found there.
+def write_config(path: Path, text: str) -> None:
+    """Write a file for the engine to read, never following a link that its account may have left there."""
     path.unlink(missing_ok=True)
     with path.open("x", encoding="utf-8") as file:
         file.write(text)
@@ -213,5 +213,5 @@ def _is_idle(health: Any) -> bool:
 
 def _last_complaint(folder: Path) -> str:
     lines = log_file(folder).read_text(encoding="utf-8", errors="replace").splitlines()
-    complaints = [line for line in lines if not line.startswith("\t") and ("Exception" in line or "Error" in line)]
-    return f"{(complaints or lines or ['it gave no reason'])[-1].strip()[:300].rstrip('.')}."
+    exceptions = [line for line in lines if "Exception" in line and not line.startswith("\t")]
+    return f"{(exceptions or lines or ['it gave no reason'])[-1].strip()[:300].rstrip('.')}."
