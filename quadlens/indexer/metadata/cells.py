@@ -13,11 +13,14 @@ from typing import Any, NoReturn
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from quadlens.errors import InputError
 
 MAX_FIELDS = 900  # The engine allows an index 1,000, and quadlens needs some of its own.
+MAX_DEPTH = 16  # The engine allows objects 20 deep.
+MAX_LIST_ITEMS = 50_000_000
 BATCH_ROWS = 10_000
 
 Where = Callable[[int], str]
@@ -114,10 +117,17 @@ def from_arrow(name: str, column: Any, where: Where) -> Cells:
         return Cells(name, values, owners, where).keep(~np.isnan(values.to_numpy()))
     if pa.types.is_signed_integer(kind):
         return Cells(name, values.cast(pa.int64()).combine_chunks(), owners, where)
-    if kind in (pa.string(), pa.large_string()):
+    if pa.types.is_boolean(kind):
+        return Cells(name, values.combine_chunks(), owners, where)
+    if kind in (pa.string(), pa.large_string(), pa.date32()):
         return Cells(name, values.cast(pa.large_string()).combine_chunks(), owners, where)
     if pa.types.is_timestamp(kind):
         values = values.cast(pa.timestamp("us", kind.tz), safe=False)
+    if hasattr(kind, "value_field") and (pc.sum(pc.list_value_length(values)).as_py() or 0) > MAX_LIST_ITEMS:
+        raise InputError(
+            f"{where(0)}: the lists in the column {name!r} hold more than {MAX_LIST_ITEMS:,} items in all. "
+            "Leave the column out; vectors go in a .npy file."
+        )
     maps = {"maps_as_pydicts": "strict"} if "map<" in str(kind) else {}
     return from_values(name, values.to_pylist(**maps), owners, where)
 
@@ -158,15 +168,32 @@ def as_text(cells: Cells) -> Cells:
     """Write every value as text: strings as they are, anything else as JSON."""
     if not isinstance(cells.values, list) and not pa.types.is_floating(cells.values.type):
         return replace(cells, values=cells.values.cast(pa.large_string()))
-    texts = []
-    for i, value in enumerate(cells.tolist()):
-        if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
-            value = int(value)  # pandas turns a column of integers with a gap into floats
-        try:
-            texts.append(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, default=str))
-        except (TypeError, ValueError, RecursionError) as error:
-            raise InputError(f"{cells.place(i)}, column {cells.name!r}: {error}. Give plain JSON values.") from error
-    return from_values(cells.name, texts, cells.owners, cells.where) if texts else replace(cells, values=_pack([]))
+    texts = [_text(value) for value in as_json(cells).tolist()]
+    return from_values(cells.name, texts, cells.owners, cells.where)
+
+
+def as_json(cells: Cells) -> Cells:
+    """Make plain JSON values of whatever the lists and objects hold."""
+
+    def deep(value: Any, i: int, depth: int) -> Any:
+        if depth > MAX_DEPTH:
+            raise too_deep(cells)
+        value = _plain(value, cells, i)
+        if isinstance(value, dict):
+            return {str(key): deep(item, i, depth + 1) for key, item in value.items()}
+        return [deep(item, i, depth + 1) for item in value] if isinstance(value, list) else value
+
+    if not isinstance(cells.values, list):
+        return cells
+    return replace(cells, values=[deep(value, i, 0) for i, value in enumerate(cells.values)])
+
+
+def too_deep(cells: Cells) -> InputError:
+    """Describe a column with more levels than an index can have."""
+    return InputError(
+        f"{cells.place(0)}: the column {cells.name!r} is nested more than {MAX_DEPTH} levels deep. "
+        "Flatten it, or store it as a JSON string."
+    )
 
 
 def too_many_fields(place: str) -> InputError:
@@ -175,6 +202,12 @@ def too_many_fields(place: str) -> InputError:
         f"{place}: the metadata needs more than {MAX_FIELDS} fields in the engine (a number or date takes one, "
         "a text column two or three). Leave out columns, and use lists for keys that differ from row to row."
     )
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return str(int(value))  # pandas turns a column of integers with a gap into floats
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _tolist(values: Any) -> list[Any]:
@@ -224,6 +257,6 @@ def _plain(value: Any, cells: Cells, i: int) -> Any:
             return sorted(value, key=str)
         case Mapping():
             return dict(value)
-    if type(value).__name__ == "NAType":  # pandas.NA, without importing pandas
-        return None
-    cells.refuse(i, f"is of type {type(value).__name__}, which cannot be stored. Convert it, or leave the column out.")
+    if type(value).__name__ != "NAType":  # pandas.NA, without importing pandas
+        cells.refuse(i, f"is of type {type(value).__name__}, which cannot be stored. Convert it, or leave it out.")
+    return None

@@ -10,16 +10,17 @@ import numpy as np
 from quadlens.errors import InputError
 from quadlens.indexer.metadata import scalars
 from quadlens.indexer.metadata.cells import (
+    MAX_DEPTH,
     MAX_FIELDS,
     Cells,
     Indices,
+    as_json,
     as_text,
     from_records,
     from_values,
+    too_deep,
     too_many_fields,
 )
-
-MAX_DEPTH = 16  # The engine allows objects 20 deep.
 
 _RESERVED = {
     *("quadlens", "_id", "_index", "_source", "_type", "_routing", "_version", "_seq_no", "_primary_term", "_score"),
@@ -99,11 +100,11 @@ class Schema:
         if not len(cells):
             return Column(cells.owners, [])
         if max(depth, cells.name.count(".")) >= MAX_DEPTH:
-            _refuse(cells, f"is nested more than {MAX_DEPTH} levels deep. Flatten it, or store it as a JSON string.")
+            raise too_deep(cells)
         field = self._known_field(cells)
         kind = field.get("type", "object") if field else None
         if field and (kind not in {*scalars.SCALAR_TYPES, "object", "nested"} or field.get("enabled") is False):
-            return Column(cells.owners, cells.values)  # A type that the user mapped, such as geo_point.
+            return Column(cells.owners, as_json(cells).values)  # A type that the user mapped, such as geo_point.
 
         shapes = set(map(type, cells.values)) if isinstance(cells.values, list) else set()
         if list in shapes:

@@ -5,7 +5,7 @@ import posixpath
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from urllib.parse import unquote
 
 from quadlens.errors import InputError
@@ -28,7 +28,7 @@ def join_paths(table: Table, folder: Path, relative_paths: Sequence[str]) -> lis
     images = _Images(folder, relative_paths)
     rows: list[int | None] = [None] * len(relative_paths)
     pending = [(row, path) for row, path in enumerate(table.paths) if path is not None]
-    for find in (images.same_path, images.other_case, images.bare_name):
+    for find in (images.same_path, images.other_case, images.moved_folder, images.bare_name):
         found: dict[int, int] = {}
         unmatched = []
         for row, path in pending:
@@ -58,9 +58,13 @@ class _Images:
     def __init__(self, folder: Path, paths: Sequence[str]):
         self._paths = paths
         self._positions = {path: i for i, path in enumerate(paths)}
-        folder = folder.expanduser()
-        self._roots = {_tidy(os.path.abspath(folder)), _tidy(str(folder.resolve()))}  # noqa: PTH100 (keeps symlinks)
-        self._names = {_fold(posixpath.basename(root)) for root in self._roots}
+        self._folder = folder = folder.expanduser()
+        self._root = _tidy(os.path.abspath(folder))  # noqa: PTH100 (keeps symlinks)
+        roots = [root.casefold().split("/") for root in (self._root, _tidy(str(folder.resolve())))]
+        self._names = {parts[-1] for parts in roots}
+        # A path may name the folder from any level above it: photos/, 2024/photos/, /data/2024/photos/.
+        prefixes = {"/".join(parts[i:]) + "/" for parts in roots for i in range(len(parts))}
+        self._prefixes = sorted(prefixes, key=len, reverse=True)
 
     def same_path(self, written: str) -> list[int]:
         if written in self._positions:
@@ -68,22 +72,32 @@ class _Images:
         return self._first(self._by_path, self._readings(written))
 
     def other_case(self, written: str) -> list[int]:
-        return self._first(self._by_folded_path, map(_fold, self._readings(written)))
+        return self._first(self._by_folded_path, map(str.casefold, self._readings(written)))
+
+    def moved_folder(self, written: str) -> list[int]:
+        """Read an absolute path as the folder's place on another machine, unless it names another file on this one."""
+        path = _tidy(written)
+        if not (path.startswith("/") or PureWindowsPath(path).is_absolute()):
+            return []
+        parts = path.casefold().split("/")
+        inside = ("/".join(parts[i + 1 :]) for i, part in enumerate(parts) if part in self._names)
+        fits = self._first(self._by_folded_path, inside)
+        if fits and not path.startswith("//") and os.path.exists(path):  # noqa: PTH110 (never raises)
+            return [i for i in fits if Path(path).resolve() == (self._folder / self._paths[i]).resolve()]
+        return fits
 
     def bare_name(self, written: str) -> list[int]:
-        name = _fold(_tidy(written))
+        name = _tidy(written).casefold()
         return [] if "/" in name else self._by_name.get(name) or self._by_stem.get(name, [])
 
     def _readings(self, written: str) -> list[str]:
         """List what a path may be relative to the folder, likeliest first."""
         path = _tidy(written)
-        for root in self._roots:
-            if path.startswith(root + "/"):
-                return [path[len(root) + 1 :]]
-        # The folder may be named from above it, or as it was on another machine.
-        parts = path.split("/")
-        inside = ["/".join(parts[i + 1 :]) for i, part in enumerate(parts[:-1]) if _fold(part) in self._names]
-        return [path.lstrip("/"), *inside]
+        if path.startswith("../"):
+            path = _tidy(posixpath.join(self._root, path))
+        folded = path.casefold()
+        inside = [path.split("/", prefix.count("/"))[-1] for prefix in self._prefixes if folded.startswith(prefix)]
+        return [*inside, path[1:]] if path.startswith("/") else [path, *inside]
 
     @staticmethod
     def _first(index: dict[str, list[int]], keys: Iterable[str]) -> list[int]:
@@ -101,15 +115,15 @@ class _Images:
 
     @cached_property
     def _by_folded_path(self) -> dict[str, list[int]]:
-        return self._index(_fold)
+        return self._index(str.casefold)
 
     @cached_property
     def _by_name(self) -> dict[str, list[int]]:
-        return self._index(lambda path: _fold(posixpath.basename(path)))
+        return self._index(lambda path: posixpath.basename(path).casefold())
 
     @cached_property
     def _by_stem(self) -> dict[str, list[int]]:
-        return self._index(lambda path: _fold(posixpath.splitext(posixpath.basename(path))[0]))
+        return self._index(lambda path: posixpath.splitext(posixpath.basename(path))[0].casefold())
 
 
 def _tidy(path: str) -> str:
@@ -119,7 +133,3 @@ def _tidy(path: str) -> str:
     if path.startswith("~/"):
         path = Path.home().as_posix() + path[1:]
     return unicodedata.normalize("NFC", posixpath.normpath(path))
-
-
-def _fold(path: str) -> str:
-    return path.casefold()

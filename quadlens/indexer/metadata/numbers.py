@@ -21,7 +21,11 @@ def _pattern(point: str, group: str) -> str:
     whole = rf"(?:0|[1-9]\d{{0,14}}|{grouped})"
     fraction = rf"(?:{whole}{point}\d+|{point}\d+)(?:[eE][-+]?\d{{1,3}})?"
     number = rf"(?:{fraction}|{whole}|[1-9][eE][-+]\d{{1,3}})"
-    return rf"^{_SIGN}(?:{_CURRENCY}{_SPACE}{_SIGN}{number}|{number}(?:{_SPACE}(?:{_CURRENCY}|%))?)$"
+    prefix = rf"(?:{_CURRENCY}{_SPACE}{_SIGN}|{_SIGN}{_CURRENCY}{_SPACE})"
+    signed = rf"{prefix}{number}|{_SIGN}{number}(?:{_SPACE}(?:{_CURRENCY}|%))?"
+    # Accountants' negatives need a fraction or a currency here, because (1999) is more often a year.
+    amount = rf"(?:{_CURRENCY}{_SPACE}{number}|{fraction})"
+    return rf"^(?:{signed}|\({amount}\)|{amount}-)$"
 
 
 _PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
@@ -37,15 +41,17 @@ def possible_marks(texts: Any) -> list[str]:
     return [mark for mark in _PATTERNS if all(pc.all(are_numbers(part, mark)).as_py() for part in (texts[:20], texts))]
 
 
-def file_mark(columns: Iterable[Any]) -> str | None:
+def file_mark(columns: Iterable[Any], separator: str) -> str | None:
     """Return the decimal mark that a file's unambiguous columns agree on."""
     shown = {marks[0] for texts in columns if len(marks := possible_marks(texts)) == 1}
+    if separator == "," and "." in shown:
+        return "."
     return shown.pop() if len(shown) == 1 else None
 
 
 def units(texts: Any) -> Any:
     """Return each number's currency or percent sign, or an empty string."""
-    return pc.replace_substring_regex(texts, rf"[eE][-+]?\d|[-+\x{{2212}}\d.,{_GAP}]+", "")
+    return pc.replace_substring_regex(texts, rf"[eE][-+]?\d|[-+\x{{2212}}\d.,(){_GAP}]+", "")
 
 
 def parse_numbers(cells: Cells, marks: list[str], *, usual_mark: str | None, separator: str | None) -> Any:
@@ -61,8 +67,9 @@ def parse_numbers(cells: Cells, marks: list[str], *, usual_mark: str | None, sep
             "may have a thousands separator or a decimal mark. "
             "Write thousands without a separator (1234), or show one more decimal (1.2340).",
         )
-    if pc.any(pc.match_substring_regex(texts, rf"[^-\d{mark}]")).as_py():
-        texts = pc.replace_substring(texts, "\N{MINUS SIGN}", "-")
+    if pc.any(pc.match_substring_regex(texts, rf"[^-\d{mark}]|-$")).as_py():
+        texts = pc.replace_substring_regex(texts, r"[(\x{2212}]", "-")
+        texts = pc.replace_substring_regex(texts, r"^(.+)-$", r"-\1")
         texts = pc.replace_substring_regex(texts, rf"{_CURRENCY}|[^-\deE{mark}]", "")
     if pc.any(pc.match_substring_regex(texts, f"[eE{mark}]")).as_py():
         return pc.replace_substring(texts, mark, ".").cast(pa.float64())

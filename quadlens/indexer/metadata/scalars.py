@@ -144,11 +144,14 @@ def _hidden_values(cells: Cells, spelling: Spelling) -> Any | None:
     if pc.all(pc.match_substring_regex(cells.values, "^(true|false)$", ignore_case=True)).as_py():
         return pc.equal(pc.utf8_lower(cells.values), "true")
     marks = numbers.possible_marks(cells.values)
+    if marks == [","] and spelling == Spelling(",", "."):
+        marks = []  # Among decimal points, "8,10" is a list.
     if marks and len(set(pc.unique(numbers.units(cells.values)).to_pylist()) - {""}) <= 1:
         return numbers.parse_numbers(cells, marks, usual_mark=spelling.decimal_mark, separator=spelling.separator)
     numeric = np.asarray(numbers.are_numbers(cells.values, spelling.decimal_mark or "."))
-    if 0.5 < numeric.mean() < 1:
-        odd = int(numeric.argmin())
+    if numeric.mean() > 0.5:
+        units = numbers.units(cells.values)
+        odd = int(np.argmin(numeric & np.asarray(pc.equal(units, units[int(numeric.argmax())]))))
         log.warning(
             "Column %r is stored as text, so ranges on it compare letters: %s holds %r.",
             *(cells.name, cells.place(odd), cells.values[odd].as_py()[:80]),

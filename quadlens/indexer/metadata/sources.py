@@ -61,9 +61,11 @@ def _read_parquet(path: Path) -> Sheet:
 
 def _read_json(file: TextIO, name: str) -> Sheet:
     """Read an object per line, or one array of objects."""
-    is_array = file.read(1000).lstrip().startswith("[")
+    first = next(filter(None, map(str.strip, file)), None)
+    if first is None:
+        raise InputError(f"{name} is empty. Write one JSON object on each line.")
     file.seek(0)
-    if is_array:
+    if first.startswith("["):
         return _from_rows(_parse(file.read(), name, 1), name, lambda i: f"{name} item {i + 1}")
     lines = array("q")
 

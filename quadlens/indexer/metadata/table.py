@@ -120,7 +120,7 @@ def _spelling(sheet: Sheet, columns: list[Cells]) -> scalars.Spelling:
     if not sheet.separator:
         return scalars.Spelling()
     texts = (scalars.without_placeholders(scalars.without_blanks(cells, trim=True)).values for cells in columns)
-    return scalars.Spelling(sheet.separator, numbers.file_mark(texts))
+    return scalars.Spelling(sheet.separator, numbers.file_mark(texts, sheet.separator))
 
 
 def _by_row(cells: Cells | None, length: int) -> list[str | None] | None:
