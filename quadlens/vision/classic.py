@@ -34,8 +34,8 @@ def features(image: Image.Image) -> np.ndarray:
 
 def mean_sift(image: Image.Image) -> np.ndarray:
     """Return the mean of the keypoints' 128-d descriptors, or zeros if there are none."""
-    _, descriptors = cv2.SIFT.create().detectAndCompute(np.asarray(image.convert("L")), None)
-    return np.zeros(128, np.float32) if descriptors is None else np.asarray(descriptors).mean(axis=0)
+    keypoints, descriptors = cv2.SIFT.create().detectAndCompute(np.asarray(image.convert("L")), None)
+    return np.asarray(descriptors).mean(axis=0) if keypoints else np.zeros(128, np.float32)
 
 
 def hue_histogram(image: Image.Image) -> np.ndarray:

@@ -64,7 +64,7 @@ def decode(
         if not 0 <= frame < reader.frames:
             raise UnreadableImage(f"there is no frame {frame}: the file has {reader.frames}, counted from 0")
         stored = reader.seek(frame, max_pixels)
-        with _one_large_picture if math.prod(stored) > _LARGE_PIXELS else nullcontext():
+        with _one_large_picture if math.prod(stored) > _LARGE_PIXELS and not reader.streams else nullcontext():
             tag, tags, profile = reader.tags()
             orientation = exif.Orientation(tag)
             width, height = orientation.upright_size(stored)
@@ -154,7 +154,8 @@ def _reduced(image: Image.Image, box: Box, factor: int) -> Image.Image:
     grey = image.mode in ("1", "L", "LA", "La")
     mode = "CMYK" if image.mode == "CMYK" else ("L" if grey else "RGB") + ("A" if image.has_transparency_data else "")
     left, top, right, bottom = box
-    reduced = Image.new(mode, (math.ceil((right - left) / factor), math.ceil((bottom - top) / factor)))
+    # Less than half a block at the edge is dropped: as a whole pixel it would shift the rest.
+    reduced = Image.new(mode, (round((right - left) / factor), round((bottom - top) / factor)))
     # In bands, because converting a palette or weighting by alpha copies all that it is given.
     rows = factor * max(1, 2**22 // (factor * (right - left)))
     for row in range(top, bottom, rows):

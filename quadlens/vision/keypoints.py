@@ -21,11 +21,12 @@ _MINIATURE_SCALE = 1 / 4
 
 @dataclass(frozen=True)
 class Keypoints:
-    """`(n, 2)` positions in the `miniature`, an RGB copy 80 pixels long, and their `(n, 128)` uint8 descriptors."""
+    """`(n, 2)` positions in the `miniature`, a YCbCr copy 80 pixels long, and their `(n, 128)` uint8 descriptors."""
 
     points: np.ndarray
     descriptors: np.ndarray
     miniature: np.ndarray
+    coarseness: float  # miniature pixels for each of the picture's own
 
 
 def features(image: Image.Image) -> Keypoints:
@@ -39,8 +40,13 @@ def features(image: Image.Image) -> Keypoints:
     found, descriptors = cv2.SIFT.create(_MOST_KEYPOINTS).detectAndCompute(np.asarray(grey), None)
     # Positions count from the centre of the first pixel, and scaling is about its corner.
     points = (np.reshape([each.pt for each in found], (-1, 2)) + 0.5) * np.divide(miniature.size, grey.size) - 0.5
-    descriptors = np.zeros((0, 128), np.uint8) if descriptors is None else descriptors.astype(np.uint8)
-    return Keypoints(points.astype(np.float32), descriptors, np.asarray(miniature))
+    descriptors = descriptors.astype(np.uint8) if found else np.zeros((0, 128), np.uint8)
+    return Keypoints(
+        points.astype(np.float32),
+        descriptors,
+        np.asarray(miniature.convert("YCbCr")),
+        max(miniature.size) / max(image.size),
+    )
 
 
 def same_scene(a: Keypoints, b: Keypoints) -> bool:
@@ -49,10 +55,10 @@ def same_scene(a: Keypoints, b: Keypoints) -> bool:
     (height, width), (other_height, other_width) = a.miniature.shape[:2], b.miniature.shape[:2]
     if abs(height - other_height) <= 1 and abs(width - other_width) <= 1:
         x, y = other_width / width, other_height / height
-        if _agree(a.miniature, b.miniature, np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])):
+        if _agree(a, b, np.array([[x, 0, (x - 1) / 2], [0, y, (y - 1) / 2]])):
             return True
     placement = _placement(a, b)
-    return placement is not None and _agree(a.miniature, b.miniature, placement)
+    return placement is not None and _agree(a, b, placement)
 
 
 def _placement(a: Keypoints, b: Keypoints) -> np.ndarray | None:
@@ -70,8 +76,9 @@ def _placement(a: Keypoints, b: Keypoints) -> np.ndarray | None:
     return placement if placement is not None and inliers.sum() >= _LEAST_MATCHES else None
 
 
-def _agree(a: np.ndarray, b: np.ndarray, placement: np.ndarray) -> bool:
-    """Say whether `a`, placed on `b`, covers most of it and matches it in every small patch."""
+def _agree(first: Keypoints, second: Keypoints, placement: np.ndarray) -> bool:
+    """Say whether the first, placed on the second, covers most of it and matches it in every small patch."""
+    a, b = first.miniature, second.miniature
     size = b.shape[1], b.shape[0]
     covered = cv2.warpAffine(np.full(a.shape[:2], 255, np.uint8), placement, size) > 200
     area_of_a = a.shape[0] * a.shape[1] * abs(np.linalg.det(placement[:, :2]))
@@ -80,7 +87,10 @@ def _agree(a: np.ndarray, b: np.ndarray, placement: np.ndarray) -> bool:
     placed = cv2.warpAffine(a, placement, size, flags=cv2.INTER_CUBIC, borderMode=cv2.BORDER_REPLICATE)
     difference = (placed.astype(np.float32) - b) * covered[..., None]
     # Blurring before taking the size cancels what resampling and compression add: ripples about zero.
-    error = np.abs(cv2.GaussianBlur(difference, (0, 0), 1.5))
+    # A small copy has lost more detail, and JPEG keeps colour at half the resolution of brightness.
+    blur = max(1.25, 1.5 * first.coarseness, 1.5 * second.coarseness)
+    brightness = cv2.GaussianBlur(difference[..., 0], (0, 0), blur)
+    error = np.abs(np.dstack([brightness, cv2.GaussianBlur(difference[..., 1:], (0, 0), 2 * blur)]))
     # Faint pictures must agree more closely, or any two night skies would be the same.
     contrast = b[covered].std(axis=0).max()
-    return bool(error.max() <= min(10 + contrast / 2, 32) and error[covered].mean() <= min(2 + contrast / 16, 6))
+    return bool(error.max() <= min(8 + contrast / 3, 24) and error[covered].mean() <= min(2 + contrast / 16, 6))

@@ -174,7 +174,8 @@ def _torchvision(name: str) -> Backend:
 
     def build(device: torch.device, precision: torch.dtype) -> "Network":
         try:
-            # torchvision fetches from an address in its own source, and checks the hash in the file's name.
+            # The address is in torchvision's own source. It loads the file with no such checks, so they come first.
+            weights.get_state_dict(progress=False, check_hash=True, weights_only=True)
             model = models.get_model(architecture, weights=weights, progress=False)
         except OSError as error:
             raise InputError(f"Cannot download {weights.url} ({error}). Check the network.") from error

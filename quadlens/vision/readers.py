@@ -29,6 +29,7 @@ class Reader(Protocol):
 
     format: str
     frames: int
+    streams: bool  # whether it can shrink a picture without ever holding all of it
 
     def seek(self, frame: int, max_pixels: int) -> tuple[int, int]:
         """Go to a frame and return its stored width and height, refusing one past the limit."""
@@ -55,6 +56,7 @@ class PillowReader:
         self._image, self._file = image, file
         self.format = format
         self.frames: int = getattr(image, "n_frames", 1) if file else 1
+        self.streams = bool(file) and format == "JPEG" and not image.info.get("progressive")
         self._primary = image.tell() if file else 0  # a HEIC file names its main picture, which need not be first
 
     @classmethod

@@ -17,20 +17,26 @@ from quadlens.vision.readers import check_pixels
 logging.getLogger("tifffile").addHandler(logging.NullHandler())  # we report a damaged file ourselves, once
 
 _BYTES_PER_PIXEL = 6  # what the pixel limit allows for: three 16-bit channels
-_COLOUR_MODES = {PHOTOMETRIC.RGB: "RGB", PHOTOMETRIC.YCBCR: "YCbCr", PHOTOMETRIC.SEPARATED: "CMYK"}
+_COLOUR_MODES = {
+    PHOTOMETRIC.RGB: "RGB",
+    PHOTOMETRIC.CIELAB: "LAB",
+    PHOTOMETRIC.YCBCR: "YCbCr",
+    PHOTOMETRIC.SEPARATED: "CMYK",
+}
 
 
 class TiffReader:
     """A `Reader` whose frame is one page, or the pages that hold the channels of one slice."""
 
     format = "TIFF"
+    streams = False
 
     def __init__(self, file: BinaryIO, channels: tuple[int, ...] | None):
         self._file, self._channels = file, channels
         file.seek(0)
         # An OME file can name other files to read; a picture here is its own bytes alone.
         tiff: Any = tifffile.TiffFile(file, _multifile=False)
-        self._stacks = _stacks(tiff, pages_are_channels=channels is not None)
+        self._stacks = _stacks(tiff, pages_are_channels=bool(channels) and tiff.pages.first.samplesperpixel == 1)
         self.frames = sum(len(numbers) for _, numbers in self._stacks)
 
     def seek(self, frame: int, max_pixels: int) -> tuple[int, int]:
@@ -91,7 +97,11 @@ class TiffReader:
         mode = _COLOUR_MODES[page.photometric]
         if mode == "YCbCr" and page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG):
             mode = "RGB"  # the JPEG decoder has converted it
-        colours = tones.to_8_bits(samples[..., : Image.getmodebands(mode)], colour=True)
+        samples = samples[..., : Image.getmodebands(mode)]
+        if mode == "LAB":  # two of its samples are signed, so they keep their nominal range
+            colours = (samples >> (page.bitspersample - 8)).astype(np.uint8)
+        else:
+            colours = tones.to_8_bits(samples, colour=True)
         return Image.frombytes(mode, (page.imagewidth, page.imagelength), np.ascontiguousarray(colours).data)
 
     def _chosen(self, count: int) -> list[int]:
@@ -104,7 +114,8 @@ class TiffReader:
 def _stacks(tiff: Any, *, pages_are_channels: bool) -> list[tuple[Any, np.ndarray]]:
     """Return each run of pages with a `(frames, channels)` table of their numbers."""
     if not (tiff.is_ome or tiff.is_imagej or tiff.is_lsm or tiff.is_shaped):
-        return [(tiff.pages, np.arange(len(tiff.pages))[:, None])]
+        numbers = np.arange(len(tiff.pages))
+        return [(tiff.pages, numbers[None, :] if pages_are_channels else numbers[:, None])]
     stacks = []
     for series in tiff.series:
         # The leading axes run across pages, and the rest lie within one.
@@ -114,7 +125,7 @@ def _stacks(tiff: Any, *, pages_are_channels: bool) -> list[tuple[Any, np.ndarra
             raise UnreadableImage("damaged TIFF: it lists more pages than it can hold")
         numbers = np.arange(math.prod(shape)).reshape(shape)
         axis = axes.find("C")
-        if axis < 0 and pages_are_channels and series.keyframe.samplesperpixel == 1:
+        if axis < 0 and pages_are_channels:
             axis = axes.rfind("Q")  # an axis that its writer did not name
         table = numbers.reshape(-1, 1) if axis < 0 else np.moveaxis(numbers, axis, -1).reshape(-1, shape[axis])
         stacks.append((series, table))
