@@ -3,13 +3,18 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.quadlens-installed
 
-.PHONY: demo test lint bench
+.PHONY: demo test test-elasticsearch lint bench
 
 demo: $(READY)
 	$(BIN)/quadlens demo
 
 test: lint
 	$(BIN)/pytest
+
+# Needs Maven, which fetches the servers.
+test-elasticsearch: $(READY)
+	$(BIN)/pytest --engine elasticsearch-9
+	$(BIN)/pytest --engine elasticsearch-8
 
 lint: $(READY)
 	$(BIN)/ruff check .
