@@ -231,7 +231,7 @@ def _plain(value: Any, cells: Cells, i: int) -> Any:
             return None
         case bool() | np.bool_():
             return bool(value)
-        case np.float16() | np.float32():
+        case np.floating() if value.itemsize < 8:
             return None if value != value else float(str(value))
         case float() | np.floating() | decimal.Decimal():
             return None if value != value else float(value)

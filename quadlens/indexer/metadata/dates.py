@@ -96,4 +96,5 @@ def _day(text: str, day_first: bool) -> str | None:
 
 @lru_cache(maxsize=100_000)
 def _time(text: str) -> str:
-    return parser.parse(text).timetz().isoformat()
+    moment: datetime.datetime = parser.parse(text)
+    return moment.timetz().isoformat()

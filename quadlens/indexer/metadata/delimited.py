@@ -37,14 +37,13 @@ def read_delimited(file: TextIO, name: str) -> Sheet:
         if separator != "\t":
             raise
         # Plain TSV has no quoting: a quotation mark in it is only a character.
-        return _read(_rows(file, name, separator, quotes=False), header, name, separator)
+        return _read(_rows(file, name, separator, quote=None), header, name, separator)
 
 
-def _rows(file: TextIO, name: str, separator: str, *, quotes: bool = True, strict: bool = True) -> Iterator[Row]:
+def _rows(file: TextIO, name: str, separator: str, *, quote: str | None = '"', strict: bool = True) -> Iterator[Row]:
     """Yield the rows that are not empty."""
     file.seek(0)
-    quoting = csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE
-    reader = csv.reader(file, delimiter=separator, quoting=quoting, skipinitialspace=True, strict=strict)
+    reader = csv.reader(file, delimiter=separator, quotechar=quote, skipinitialspace=True, strict=strict)
     line = 1
     try:
         for cells in reader:

@@ -109,7 +109,7 @@ def _from_rows(rows: Iterable[Any], name: str, where: Where) -> Sheet:
         nonlocal length
         for row in rows:
             if not isinstance(row, dict | Mapping):
-                raise InputError(f'{where(length)} is a {type(row).__name__}. Write each row as {{"column": value}}.')
+                raise InputError(f'{where(length)} is not an object. Write each row as {{"column": value}}.')
             length += 1
             yield row
 

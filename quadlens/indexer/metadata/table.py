@@ -1,5 +1,6 @@
 """A user's metadata, checked and typed, ready to become document fields."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -9,7 +10,7 @@ import pyarrow.compute as pc
 
 from quadlens.errors import InputError
 from quadlens.indexer.metadata import numbers, scalars
-from quadlens.indexer.metadata.cells import Cells, Sheet, Where, as_text
+from quadlens.indexer.metadata.cells import Cells, Sheet, Where, as_text, from_values
 from quadlens.indexer.metadata.columns import Objects, Schema
 from quadlens.indexer.metadata.sources import Source, read_sheet
 
@@ -74,7 +75,7 @@ def read_table(source: Source, *, known: Mapping[str, Any] = {}) -> Table:
         if cells.name in identifiers:
             columns[cells.name] = schema.identifier(identifiers[cells.name])
         else:
-            columns[cells.name] = schema.column(scalars.without_blanks(cells) if sheet.separator else cells)
+            columns[cells.name] = schema.column(_tidy(cells) if sheet.separator else cells)
     id_list, path_list = _by_row(ids, sheet.length), _by_row(paths, sheet.length)
     return Table(sheet.name, names, id_list, path_list, schema.properties, sheet.where, sheet.length, Objects(columns))
 
@@ -114,6 +115,15 @@ def _refuse_repeats(ids: Cells) -> None:
         for i, value in enumerate(ids.tolist()):
             if (first := seen.setdefault(value, i)) != i:
                 ids.refuse(i, f"is also the id at {ids.place(first)}. Give each row its own id, or rename the column.")
+
+
+def _tidy(cells: Cells) -> Cells:
+    """Drop empty cells, and compose accents that macOS stores apart, so that a typed `café` finds them."""
+    cells = scalars.without_blanks(cells)
+    if not pc.any(pc.match_substring_regex(cells.values, r"\p{M}")).as_py():
+        return cells
+    texts = [unicodedata.normalize("NFC", text) for text in cells.tolist()]
+    return from_values(cells.name, texts, cells.owners, cells.where)
 
 
 def _spelling(sheet: Sheet, columns: list[Cells]) -> scalars.Spelling:
