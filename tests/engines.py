@@ -94,7 +94,6 @@ def opensearch_cluster(size=3, *, settings=None, heap="512m"):
         "discovery.type": "zen",
         "discovery.seed_hosts": [f"{host}:{port}" for host, port in transports],
         "cluster.initial_cluster_manager_nodes": names,
-        "cluster.default_number_of_replicas": 1,
         **(settings or {}),
     }
     with ExitStack() as stack:
@@ -194,8 +193,27 @@ def _elasticsearch_home(version):
         _unzip_from_maven(f"org.elasticsearch.distribution.integ-test-zip:elasticsearch:{version}", folder)
         for script in folder.glob("*/bin/*"):
             script.chmod(0o755)
+        _add_stand_in_analysis(folder / f"elasticsearch-{version}", version)
 
     return _cached(f"elasticsearch-{version}", unpack) / f"elasticsearch-{version}"
+
+
+def _add_stand_in_analysis(home, version):
+    source = Path(__file__).with_name("StandInAnalysis.java")
+    plugin, tools = home / "plugins/stand-in-analysis", install().java_home / "bin"
+    plugin.mkdir(parents=True)
+    with tempfile.TemporaryDirectory() as classes:
+        subprocess.run([tools / "javac", "--release", "21", "-cp", home / "lib/*", "-d", classes, source], check=True)
+        subprocess.run([tools / "jar", "cf", plugin / "plugin.jar", "-C", classes, "."], check=True)
+    descriptor = {
+        "name": plugin.name,
+        "description": "Lets the security index be created",
+        "version": "1",
+        "classname": source.stem,
+        "java.version": "21",
+        "elasticsearch.version": version,
+    }
+    (plugin / "plugin-descriptor.properties").write_text("".join(f"{k}={v}\n" for k, v in descriptor.items()))
 
 
 def _with_knn(version):

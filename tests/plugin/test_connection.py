@@ -252,7 +252,7 @@ class TestCredentials:
 
 @pytest.mark.usefixtures("no_credentials")
 class TestSecuredElasticsearch:
-    @pytest.fixture(scope="class")
+    @pytest.fixture
     def key(self, secured):
         """An API key with no privilege at all."""
         body = {"name": "test", "role_descriptors": {"nothing": {"cluster": []}}}

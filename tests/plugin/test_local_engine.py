@@ -1,5 +1,6 @@
 import ipaddress
 import json
+import os
 import shutil
 import socket
 import stat
@@ -37,7 +38,8 @@ def home(tmp_path, monkeypatch):
 
 class TestRunningEngine:
     @pytest.fixture(scope="class", autouse=True)
-    def home(self, tmp_path_factory):
+    @classmethod
+    def home(cls, tmp_path_factory):
         private = tmp_path_factory.mktemp("private")
         private.chmod(0o700)
         with pytest.MonkeyPatch.context() as patch:
@@ -46,7 +48,8 @@ class TestRunningEngine:
             remove_engine()
 
     @pytest.fixture(scope="class", autouse=True)
-    def race(self, home):
+    @classmethod
+    def race(cls, home):
         """What three commands print when all of them find the engine stopped."""
         commands = [subprocess.Popen([*ENGINE_COMMAND, "start", "--json"], stdout=subprocess.PIPE) for _ in range(3)]
         return [json.loads(command.communicate()[0]) for command in commands]
@@ -152,6 +155,15 @@ def test_lost_data_is_not_replaced_by_an_empty_engine(home, tmp_path):
     home.mkdir()
     (home / "engine").symlink_to(tmp_path / "unplugged")
     with pytest.raises(Unreachable, match="unplugged is gone"):
+        service.start()
+
+
+def test_another_accounts_engine_is_not_taken_over(home, monkeypatch):
+    (home / "engine").mkdir(parents=True)
+    program, someone_else = install.install(), os.geteuid() + 1
+    monkeypatch.setattr(service, "install", lambda: program)
+    monkeypatch.setattr(os, "geteuid", lambda: someone_else)
+    with pytest.raises(Unreachable, match="belongs to another account"):
         service.start()
 
 

@@ -1,4 +1,4 @@
-"""OpenSearch refuses to run as root, so root runs it as `nobody`. For everyone else this module changes nothing."""
+"""OpenSearch refuses to run as root, so root runs it as `nobody`. Everyone else runs it as themselves."""
 
 import os
 import subprocess
@@ -25,6 +25,11 @@ def engine_account() -> dict[str, Any]:
 def engine_can_enter(folder: Path) -> bool:
     """Whether every folder on the way to this one lets the engine's account through."""
     return not is_root() or subprocess.run(["test", "-x", folder], check=False, **engine_account()).returncode == 0
+
+
+def belongs_to_another(folder: Path) -> bool:
+    """Whether another account made this folder, as when `sudo` keeps the user's home."""
+    return sys.platform != "win32" and folder.exists() and folder.stat().st_uid != os.geteuid()
 
 
 def make_node_folder(folder: Path, writable: tuple[str, ...]) -> None:

@@ -36,7 +36,6 @@ SETTINGS = {
     "cluster.routing.allocation.disk.watermark.low": "500mb",
     "cluster.routing.allocation.disk.watermark.high": "300mb",
     "cluster.routing.allocation.disk.watermark.flood_stage": "200mb",
-    "cluster.default_number_of_replicas": 0,
     # On loopback, compressing a reply costs more than sending it.
     "http.compression": False,
 }

@@ -122,10 +122,12 @@ def _heap() -> str:
 
 
 def _place_folder() -> None:
-    """Link the engine's folder to a place that its account can reach, if the home is not one."""
+    """Check the engine's folder and, if its account cannot enter the home, link it to a place that it can."""
     link = home() / "engine"
     if link.is_symlink() and not link.exists():
         raise Unreachable(f"The local engine's folder {link.readlink()} is gone. Restore it, or delete {link}.")
+    if account.belongs_to_another(link):
+        raise Unreachable(f"{link} belongs to another account. Run as that one, or set QUADLENS_HOME.")
     if not link.exists() and not account.engine_can_enter(home()):
         SYSTEM_DATA.mkdir(parents=True, exist_ok=True)
         SYSTEM_DATA.chmod(0o755)
