@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
-from filelock import FileLock
 
 from quadlens.errors import Unreachable
 from quadlens.plugin.local.account import is_root
@@ -50,6 +49,8 @@ def install(version: str = VERSION) -> Program:
     finished = prefix / "installed"
     if finished.exists():
         return program
+
+    from filelock import FileLock
 
     cache().mkdir(parents=True, exist_ok=True)
     with FileLock(cache() / "install.lock"):

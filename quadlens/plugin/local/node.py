@@ -127,7 +127,7 @@ def launch(
             stdout=log,
             stderr=log,
             start_new_session=True,
-            creationflags=subprocess.DETACHED_PROCESS if sys.platform == "win32" else 0,
+            creationflags=getattr(subprocess, "DETACHED_PROCESS", 0),  # Windows has no sessions
             **engine_account(),
         )
 

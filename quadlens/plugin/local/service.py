@@ -4,11 +4,11 @@ import json
 import os
 import re
 import tempfile
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import psutil
-from filelock import FileLock
 
 from quadlens.errors import InputError, Unreachable
 from quadlens.home import home
@@ -139,7 +139,9 @@ def _folder() -> Path:
     return (home() / "engine").resolve()
 
 
-def _lock() -> FileLock:
+def _lock() -> AbstractContextManager[object]:
+    from filelock import FileLock  # slow to import, and not needed to find a running engine
+
     return FileLock(home() / "engine.lock", mode=0o600)
 
 
