@@ -73,11 +73,11 @@ def decode(
             image, factor = reader.pixels(shrink)
             box = (left // factor, top // factor, math.ceil(right / factor), math.ceil(bottom / factor))
             image = _reduced(image, box, max(1, shrink // factor))
-            facts = (reader.format, reader.frames, exif.taken(tags), exif.location(tags))
-            if channels and isinstance(reader, PillowReader) and max(channels) < 3:
-                image = tones.from_channels(np.asarray(tones.to_srgb(image, None))[..., list(channels)])
-            image = tones.to_srgb(image, None if channels else profile)
-        return Picture(orientation.upright(image), width, height, *facts)
+        image = tones.to_srgb(image, profile)
+        if channels and isinstance(reader, PillowReader) and max(channels) < 3:
+            image = tones.from_channels(np.asarray(image)[..., list(channels)]).convert("RGB")
+        image = orientation.upright(image)
+        return Picture(image, width, height, reader.format, reader.frames, exif.taken(tags), exif.location(tags))
 
 
 def count_frames(source: Source, *, channels: tuple[int, ...] | None = None) -> int:

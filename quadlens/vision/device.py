@@ -6,8 +6,9 @@ from itertools import groupby
 
 import numpy as np
 import torch
+from safetensors import SafetensorError
 
-from quadlens.errors import QuadlensError
+from quadlens.errors import InputError, QuadlensError
 
 log = logging.getLogger("quadlens")
 
@@ -65,19 +66,21 @@ class Runner:
             kind = self._device.type if reduced else "cpu"
             with torch.inference_mode(), torch.autocast(kind, self._precision if reduced else None, enabled=reduced):
                 rows = self._network(torch.from_numpy(np.stack(batch)).to(self._device)).float().cpu().numpy()
-        except RuntimeError as error:
-            # MPS raises a plain RuntimeError.
-            if not isinstance(error, torch.OutOfMemoryError) and "out of memory" not in str(error):
-                raise
-            self._make_room(len(batch), error)
-            return None
+        except (RuntimeError, SafetensorError, KeyError) as error:
+            if isinstance(error, torch.OutOfMemoryError) or "out of memory" in str(error):  # MPS has no such class
+                self._make_room(len(batch), error)
+                return None
+            if self._network is None:
+                reason = " ".join(str(error).split())[:200]
+                raise InputError(f"Cannot load the model's weights; fetch or save them again. ({reason})") from error
+            raise
         if self._precision == torch.float16 and not np.isfinite(rows).all():
             log.warning("The model overflows 16-bit numbers; going on with 32")
             self._precision, self._network = torch.float32, None
             return None
         return rows
 
-    def _make_room(self, failed_size: int, error: RuntimeError) -> None:
+    def _make_room(self, failed_size: int, error: Exception) -> None:
         if failed_size > 1 and self._network is not None:
             self._batch_size = failed_size // 2
             log.warning("Out of memory on %s; going on with batches of %d", self._device, self._batch_size)

@@ -35,7 +35,7 @@ _importing = threading.Lock()  # transformers' lazy imports are not safe to race
 
 def backend(files: ModelFiles, config: dict[str, Any]) -> Backend:
     """Describe the model from its files. `transformers` is imported when the first picture or text arrives."""
-    settings = files.settings("preprocessor_config.json")
+    settings = files.image_settings()
     weights = [digest(path) for path in files.weights()]
     reads_text = "text_config" in config and files.find("tokenizer.json") and files.find("tokenizer_config.json")
     local = {"local_files_only": True, "trust_remote_code": False}

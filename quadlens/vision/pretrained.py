@@ -71,16 +71,16 @@ def backend(name: str, *, may_download: bool) -> Backend:
     try:
         if "pretrained_cfg" in config:
             return _timm(files, config)
-        if config.get("model_type") == "siglip" and config["text_config"].get("vocab_size") == _SIGLIP2_VOCABULARY:
+        is_siglip = config.get("model_type") == "siglip"  # both generations say so; their vocabularies differ
+        if is_siglip and config["text_config"].get("vocab_size") == _SIGLIP2_VOCABULARY and len(files.weights()) == 1:
             return _siglip2(files, config)
+        return huggingface.backend(files, config)
     except KeyError as error:
         raise InputError(f"Cannot use the model {name}: its settings lack {error}.") from error
 
-    return huggingface.backend(files, config)
-
 
 def _siglip2(files: ModelFiles, config: dict[str, Any]) -> Backend:
-    settings = files.settings("preprocessor_config.json")
+    settings = files.image_settings()
     side = settings["size"]["height"]
     preprocessing = Preprocessing(side, side, True, settings["resample"], settings["image_mean"], settings["image_std"])
     path = files.require("model.safetensors")

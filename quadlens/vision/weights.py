@@ -55,6 +55,12 @@ class ModelFiles:
             raise InputError(f"Cannot use the model {self.name}: {filename} is not a JSON object.") from error
         return {key: value for key, value in items if key not in ("transformers_version", "_name_or_path")}
 
+    def image_settings(self) -> dict[str, Any]:
+        """Read how pictures are preprocessed. A processor saved with its tokenizer nests that in another file."""
+        if not self.find("preprocessor_config.json") and self.find("processor_config.json"):
+            return dict(self.settings("processor_config.json")["image_processor"])
+        return self.settings("preprocessor_config.json")
+
     def weights(self) -> list[Path]:
         """Return the safetensors files. Other formats are pickles, which can run code."""
         if single := self.find("model.safetensors"):
@@ -72,6 +78,8 @@ class ModelFiles:
         from huggingface_hub import errors, hf_hub_download
 
         if not self._may_download:
+            if self._revision:
+                return None
             raise InputError(
                 f"The collection names the model {self.name}, which is not on this machine. "
                 f"If you trust it, fetch it with `hf download {self.name}`."

@@ -55,11 +55,11 @@ def test_siglip2_agrees_with_transformers(monkeypatch):
     inputs = processor(IMAGES, lowered, padding="max_length", max_length=64, truncation=True, return_tensors="pt")
     reference = model(input_ids=inputs.input_ids, pixel_values=inputs.pixel_values)
     assert agreement(load(Recipe()).embed_texts(texts), reference.text_embeds) > 0.99999
-    assert agreement(ours("siglip2"), reference.image_embeds) > 0.999
-
-    embedders._encoders.clear()
-    monkeypatch.setattr(device, "fastest_precision", lambda _: torch.float32)
-    assert agreement(ours("siglip2"), reference.image_embeds) > 0.9999
+    # 16 bits are emulated where the hardware lacks them, which is slow, so they get one picture.
+    for precision, count, least in [(torch.float32, 2, 0.9999), (torch.bfloat16, 1, 0.999)]:
+        embedders._encoders.clear()
+        monkeypatch.setattr(device, "fastest_precision", lambda _, precision=precision: precision)
+        assert agreement(ours("siglip2", IMAGES[:count]), reference.image_embeds[:count]) > least
 
 
 def test_dinov2_agrees_with_transformers(capfd):
@@ -111,7 +111,7 @@ def test_a_clip_model_reads_text(tmp_path):
     text_config = {**TINY, "vocab_size": 5, "bos_token_id": 3, "eos_token_id": 4}
     model = transformers.CLIPModel(transformers.CLIPConfig(text_config=text_config, vision_config=TINY_VISION)).eval()
     processor, texts = transformers.CLIPImageProcessor(), ["a", "b c a"]
-    for part in (model, tokenizer, processor):
+    for part in (model, transformers.CLIPProcessor(processor, tokenizer)):
         part.save_pretrained(tmp_path)
     reference = model(**processor(IMAGES, return_tensors="pt"), **tokenizer(texts, padding=True, return_tensors="pt"))
     assert agreement(ours(tmp_path), reference.image_embeds) > 0.999
@@ -136,6 +136,13 @@ def test_a_model_folder_cannot_bring_code(classifier, tmp_path):
     (tmp_path / "model.safetensors").rename(tmp_path / "pytorch_model.bin")
     embedders._encoders.clear()
     with pytest.raises(InputError, match="pickled weights are never loaded"):
+        ours(tmp_path)
+
+
+def test_damaged_weights_are_named(tmp_path):
+    shutil.copy(folder_of("resnet18") / "config.json", tmp_path)
+    (tmp_path / "model.safetensors").write_bytes(b"half a download")
+    with pytest.raises(InputError, match="Cannot load the model's weights"):
         ours(tmp_path)
 
 
