@@ -138,7 +138,7 @@ def _samples(page: Any) -> np.ndarray:
     if max(ends) > page.parent.filehandle.size:  # some codecs would fill in the missing part
         raise UnreadableImage("damaged TIFF: the file is truncated")
     planes, _depth, height, width, _interleaved = shape = page.keyframe.shaped
-    samples = page.asarray(maxworkers=1).reshape(shape)[:, 0]
+    samples: np.ndarray = page.asarray(maxworkers=1).reshape(shape)[:, 0]
     return np.moveaxis(samples, 0, -1).reshape(height, width, -1) if planes > 1 else samples[0]
 
 
