@@ -27,5 +27,5 @@ bench: $(READY)
 
 $(READY): pyproject.toml
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/pip install --no-compile --editable ".[dev]"
+	$(BIN)/pip install --editable ".[dev]"
 	touch $@

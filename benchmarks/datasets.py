@@ -22,6 +22,7 @@ CACHE = Path(os.environ.get("QUADLENS_BENCH_CACHE") or platformdirs.user_cache_d
 SIGLIP = "google/siglip2-base-patch16-224"
 HELD_OUT = 1000
 CLIPART_SIZE = 10_300
+CLIPART_PIXELS = 128  # A third of the work of the model's own 224
 
 
 @dataclass(frozen=True)
@@ -73,8 +74,8 @@ def sift() -> Dataset:
 
 
 def clipart() -> Dataset:
-    """Stamps, clip art and pieces of wallpapers through SigLIP 2, in that order."""
-    step = 100  # An hour's work on a CPU, so it is kept in pieces.
+    """Stamps, clip art and pieces of wallpapers through SigLIP 2. The last are labelled 1."""
+    step = 100  # Long work on a CPU, so it is kept in pieces.
     pictures = list(islice(_clipart_pictures(), CLIPART_SIZE))
     embed = _siglip_embedder()
     vectors = np.concatenate(
@@ -185,15 +186,18 @@ def _siglip_embedder() -> Callable[[list[Piece]], np.ndarray]:
         picture = wallpaper(path) if piece else Image.open(path).convert("RGBA")
         if piece:
             left, top, side = piece
-            picture = picture.crop(np.multiply([left, top, left + side, top + side], picture.size * 2).astype(int))
+            picture = picture.crop(np.multiply([left, top, left + side, top + side], picture.size * 2).round().tolist())
         flat = Image.alpha_composite(Image.new("RGBA", picture.size, "white"), picture).convert("RGB")
-        return np.asarray(flat.resize((224, 224), Image.Resampling.BILINEAR), np.float32) / 127.5 - 1
+        return (
+            np.asarray(flat.resize((CLIPART_PIXELS, CLIPART_PIXELS), Image.Resampling.BILINEAR), np.float32) / 127.5 - 1
+        )
 
     def embed(pieces: list[Piece]) -> np.ndarray:
         import torch
 
         batch = torch.from_numpy(np.stack([pixels(*piece) for piece in pieces])).permute(0, 3, 1, 2)
         with torch.inference_mode():
-            return torch.cat([model()(pixel_values=part).pooler_output for part in batch.split(5)]).numpy()
+            parts = [model()(pixel_values=part, interpolate_pos_encoding=True) for part in batch.split(20)]
+        return torch.cat([part.pooler_output for part in parts]).numpy()
 
     return embed

@@ -1,1 +1,5 @@
 """The `quadlens` command."""
+
+from quadlens.cli.root import main
+
+__all__ = ["main"]

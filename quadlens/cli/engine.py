@@ -1,11 +1,11 @@
 """`quadlens engine`: the local engine, which is used when no URL is given."""
 
-import json
 from dataclasses import asdict
 
 import click
 
-json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+from quadlens.cli.options import json_option
+from quadlens.cli.output import print_json
 
 
 @click.group()
@@ -48,7 +48,7 @@ def _report(as_json: bool) -> None:
 
     state = service.status()
     if as_json:
-        click.echo(json.dumps(asdict(state)))
+        print_json(asdict(state))
     else:
         click.echo(f"The local engine is {f'running at {state.url}' if state.running else 'stopped'}.")
         click.echo(f"Its folder is {state.folder}")

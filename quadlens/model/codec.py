@@ -60,6 +60,11 @@ class Codec:
         """Return the few nearest landmarks of `(n, d)` vectors, nearest first, and the squared distances."""
         return nearest(self._standard(vectors), self.landmarks, min(1 + _PULLING_LANDMARKS, len(self.landmarks)))
 
+    def distances(self, vectors: Floats) -> Floats:
+        """Return the `(n, landmarks)` squared distances from `(n, d)` vectors to every landmark."""
+        points = self._standard(vectors)
+        return np.asarray(self._landmark_norms - 2 * points @ self.landmarks.T + squared_norms(points)[:, None])
+
     def encode(self, vectors: Floats, cells: Ints) -> Bytes:
         """Return each vector's stored code: `HEADER`, then ASDPQ of the residual from the landmark in `cells`."""
         centres = self._rotated_landmarks[cells]

@@ -1,11 +1,11 @@
 """Exact search over more vectors than fit in memory."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from quadlens.model.landmarks import squared_norms
 from quadlens.schemas.arrays import Floats, Ints, Metric
@@ -33,26 +33,43 @@ class Rows:
         step = min(_MAX_BLOCK_ROWS, _BLOCK_VALUES // self.matrix.shape[1])
         return (slice(start, min(start + step, len(self))) for start in range(0, len(self), step))
 
-    def blocks(self) -> Iterator[Floats]:
-        """Yield all rows, a block at a time."""
-        return (self[rows] for rows in self.slices())
+
+class Leaders:
+    """The nearest `count` vectors that each query has met so far, by name."""
+
+    def __init__(self, queries: Floats, count: int, names: DTypeLike = np.intp):
+        self._queries = queries
+        self._names = np.full((len(queries), count), -1, names)
+        self._distances = np.full((len(queries), count), np.inf, np.float32)
+
+    def challenge(self, vectors: Floats, names: NDArray[Any], queries: Ints | None = None) -> None:
+        """Compare named vectors with some of the queries, or with all."""
+        count = self._names.shape[1]
+        origin = vectors.mean(axis=0)  # Distances by products lose their digits far from the origin.
+        vectors = vectors - origin
+        queries = np.arange(len(self._queries)) if queries is None else queries
+        for rows in np.array_split(queries, 1 + len(queries) * len(vectors) // _BLOCK_VALUES):
+            points = self._queries[rows] - origin
+            distances = points @ (-2 * vectors.T)
+            distances += squared_norms(vectors)
+            distances += squared_norms(points)[:, None]
+            improved = distances.min(axis=1) < self._distances[rows].max(axis=1)
+            rows = rows[improved]
+            distances = np.hstack([self._distances[rows], distances[improved]])
+            kept = distances.argpartition(count - 1, axis=1)[:, :count]
+            held = np.take_along_axis(self._names[rows], np.minimum(kept, count - 1), axis=1)
+            self._names[rows] = np.where(kept < count, held, names[np.maximum(kept - count, 0)])
+            self._distances[rows] = np.take_along_axis(distances, kept, axis=1)
+
+    def standings(self) -> tuple[NDArray[Any], Floats]:
+        """Return `(queries, count)` names and squared distances, nearest first. An empty place is infinitely far."""
+        order = self._distances.argsort(axis=1, kind="stable")
+        return np.take_along_axis(self._names, order, 1), np.take_along_axis(self._distances, order, 1).clip(min=0)
 
 
-def exact_neighbours(queries: Floats, blocks: Iterable[Floats], count: int) -> tuple[Ints, Floats]:
-    """Return each query's `count` nearest rows among blocks of vectors, nearest first, and the squared distances."""
-    origin = queries.mean(axis=0)  # Distances by products lose their digits far from the origin.
-    queries = queries - origin
-    rows, distances = np.empty((len(queries), 0), np.intp), np.empty((len(queries), 0), np.float32)
-    start = 0
-    for block in blocks:
-        block = block - origin
-        numbers = np.broadcast_to(np.arange(start, start + len(block)), (len(queries), len(block)))
-        rows = np.hstack([rows, numbers])
-        distances = np.hstack([distances, squared_norms(block) - 2 * queries @ block.T])
-        if rows.shape[1] > count:
-            kept = distances.argpartition(count, axis=1)[:, :count]
-            rows, distances = np.take_along_axis(rows, kept, 1), np.take_along_axis(distances, kept, 1)
-        start += len(block)
-    order = distances.argsort(axis=1, kind="stable")
-    distances = np.take_along_axis(distances, order, 1) + squared_norms(queries)[:, None]
-    return np.take_along_axis(rows, order, 1), np.maximum(distances, 0)
+def exact_neighbours(queries: Floats, vectors: Rows, count: int) -> tuple[Ints, Floats]:
+    """Return the rows of each query's `count` nearest vectors, nearest first, and the squared distances."""
+    leaders = Leaders(queries, min(count, len(vectors)))
+    for rows in vectors.slices():
+        leaders.challenge(vectors[rows], np.arange(rows.start, rows.stop))
+    return leaders.standings()

@@ -67,6 +67,15 @@ class Model:
         """Return the nearest landmarks whose cells hold `share` of the collection, nearest first."""
         return probe.order[: self.weights[probe.order].cumsum().searchsorted(share) + 1]
 
+    def route(self, queries: Floats, depth: int, effort: float) -> tuple[Ints, Ints]:
+        """Do what `cells` does for `(n, d)` queries at once. Return the pairs, as query rows and landmarks."""
+        distances = self.codec.distances(queries)
+        shares = effort * np.where(distances.min(axis=1) > self.horizon, self.far.share(depth), self.near.share(depth))
+        order = distances.argsort(axis=1)
+        weights = self.weights[order]
+        rows, places = np.nonzero(weights.cumsum(axis=1) - weights < shares[:, None])
+        return rows, order[rows, places]
+
     def project(self, vectors: Floats) -> Floats:
         """Return the `(n, 2)` map points of comparable vectors."""
         return place(self.tiles, *self.codec.nearest(vectors))

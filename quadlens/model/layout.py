@@ -72,7 +72,7 @@ def _principal_plane(landmarks: Floats) -> Floats:
 
 def _umap(landmarks: Floats, seed: int) -> Floats:
     with warnings.catch_warnings(action="ignore"):  # UMAP warns about seeds and the transform that we never use
-        from umap import UMAP
+        from umap.umap_ import UMAP
 
         # Exact neighbours are quicker than compiling UMAP's approximate search.
         neighbours, distances = nearest(landmarks, landmarks, _UMAP_NEIGHBOURS)

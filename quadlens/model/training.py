@@ -45,7 +45,7 @@ def fit(vectors: Rows, *, size: int | None = None, descriptions: Floats | None =
 
     near = vectors[chosen[:held_out]]
     far = _analogies(near, vectors, random) if descriptions is None else descriptions
-    truth, _ = exact_neighbours(np.vstack([near, far]), vectors.blocks(), DEPTHS[-1] + 1)
+    truth, _ = exact_neighbours(np.vstack([near, far]), vectors, DEPTHS[-1] + 1)
     weights = cell_weights(counts)
     near_reach = Reach.measure(codec, weights, near, truth[:held_out, 1:], vectors)  # Each finds itself first.
     far_reach = Reach.measure(codec, weights, far, truth[held_out:], vectors)

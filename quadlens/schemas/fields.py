@@ -15,6 +15,7 @@ FOLDER = "quadlens.folder"
 CONTENT = "quadlens.content"
 FRAME = "quadlens.frame"
 DIGEST = "quadlens.digest"
+LOCATION = "quadlens.location"
 THUMBNAIL = "quadlens.thumbnail"
 
 # What a hit leaves out of its source: bulky, or of use to quadlens alone.
@@ -58,6 +59,11 @@ def document_key(id: str) -> str:
     return _HASHED + hashlib.sha256(encoded).hexdigest()
 
 
+def is_hashed(key: str) -> bool:
+    """Whether an `_id` stands in for another id."""
+    return key.startswith(_HASHED)
+
+
 def mapping(generation: str) -> Json:
     """Return the mapping of the `quadlens` object for one fit."""
     return {
@@ -87,5 +93,5 @@ def mapping(generation: str) -> Json:
 
 
 def without_fit(ours: Json) -> Json:
-    """Return a document's `quadlens` object less the fields that are named after a fit."""
-    return {key: value for key, value in ours.items() if not key.startswith(("cell_", "code_"))}
+    """Return a document's `quadlens` object less the fields that depend on the fit."""
+    return {key: value for key, value in ours.items() if not key.startswith(("tags", "point", "cell_", "code_"))}

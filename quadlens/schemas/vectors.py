@@ -4,8 +4,10 @@ A vector is little-endian int16s: an exponent, then one level a dimension, worth
 A power of two keeps small integers exact, and makes storing a stored vector change nothing.
 """
 
+import os
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,7 +19,7 @@ from quadlens.schemas.arrays import Bytes, Floats, Metric
 # Queries reach the scripts as text, a character a level, and only U+0020 to U+D7FF travel safely.
 MAX_LEVEL = 27_000
 MAX_DIMENSION = 65_536
-MAX_VALUE = 1e18
+MAX_VALUE = 1e15
 
 
 def check(vectors: NDArray[Any], metric: Metric, *, first_row: int | None = None) -> None:
@@ -31,6 +33,15 @@ def check(vectors: NDArray[Any], metric: Metric, *, first_row: int | None = None
         if faulty.any():
             subject = "The vector" if first_row is None else f"Row {first_row + faulty.argmax()} of the vectors"
             raise InputError(f"{subject} {fault}.")
+
+
+def open_matrix(file: str | os.PathLike[str]) -> NDArray[Any]:
+    """Map a `.npy` file into memory. One that holds Python objects is refused, never unpickled."""
+    try:
+        return np.asarray(np.lib.format.open_memmap(Path(file).expanduser(), mode="r"))
+    except (OSError, ValueError) as error:
+        reason = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read vectors from {file}: {reason}. Save an array with numpy.save.") from None
 
 
 def numbers(values: object, name: str) -> NDArray[Any]:

@@ -1,0 +1,89 @@
+"""`quadlens index`."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import click
+from click.core import ParameterSource
+
+from quadlens.cli.options import Numbers, on_collection, shards_option
+from quadlens.cli.output import plain, print_json
+from quadlens.vision.recipe import DEFAULT_MAX_PIXELS
+
+if TYPE_CHECKING:
+    from quadlens.collection import Collection
+    from quadlens.indexer.report import Report
+
+_SHOWN_SKIPS = 20
+
+
+@click.command()
+@click.argument("folder", required=False, type=click.Path(path_type=Path, readable=False))
+@click.option(
+    "--vectors", type=Path, metavar="FILE.npy", help="Index your own vectors, a row each, in place of a folder."
+)
+@click.option("--metadata", type=Path, metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, joined by a path column.")
+@click.option(
+    "--model", metavar="NAME", help="siglip2 (the default), dinov2, resnet18, classic, a hub name or a folder."
+)
+@click.option("--metric", type=click.Choice(["cosine", "l2"]), help="For --vectors.  [default: cosine]")
+@click.option("--prune", is_flag=True, help="Remove the pictures whose files are gone.")
+@click.option("--force", is_flag=True, help="Prune even if most of the files are gone.")
+@click.option("--frames", type=click.Choice(["first", "all"]), default="first", help="Which pages of a file to index.")
+@click.option("--channels", type=Numbers(int), metavar="C[,C,C]", help="The channels to look at, counted from 0.")
+@click.option("--symmetric", is_flag=True, default=None, help="Ignore turns and flips, at 8 times the work.")
+@click.option(
+    "--thumbnails/--no-thumbnails", default=None, help="Whether small pictures enter the cluster.  [default: on]"
+)
+@click.option("--gps", is_flag=True, help="Store where each photo was taken.")
+@click.option(
+    "--max-pixels", type=click.IntRange(1), metavar="N", default=DEFAULT_MAX_PIXELS, help="Skip larger pictures."
+)
+@click.option("--shard", metavar="I/N", help="Take part I of N, from 0, while other processes take the rest.")
+@shards_option
+@on_collection
+def index(
+    collection: "Collection", folder: Path | None, vectors: Path | None, metric: Any, as_json: bool, **options: Any
+) -> None:
+    """Index a folder of pictures, or bring it up to date.
+
+    \b
+    quadlens index ~/Pictures --metadata catalog.csv
+    quadlens index --vectors embeddings.npy --metric l2 --index own
+    """
+    if folder is not None and vectors is None:
+        if metric is not None:
+            raise click.UsageError("--metric goes with --vectors. Pictures are always compared by cosine.")
+        report = collection.add_images(folder, **options)
+    elif vectors is not None and folder is None:
+        shared = {name: options.pop(name) for name in ("metadata", "shard", "shards")}
+        for name in options:
+            if click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT:
+                raise click.UsageError(f"--{name.replace('_', '-')} goes with a folder, not with --vectors.")
+        report = collection.add_vectors(vectors, metric=metric, **shared)
+    else:
+        raise click.UsageError("Give either a folder or --vectors.")
+    print_report(collection.name, report, as_json)
+
+
+def print_report(name: str, report: "Report", as_json: bool = False) -> None:
+    """Print what a run did, and what deserves a look."""
+    if as_json:
+        print_json(report.to_json())
+        return
+    click.echo(
+        f"{name}: {report.added:,} added, {report.updated:,} updated, {report.unchanged:,} unchanged, "
+        f"{report.removed:,} removed, {len(report.skipped):,} skipped."
+    )
+    for skipped in report.skipped[:_SHOWN_SKIPS]:
+        click.echo(plain(f"  Skipped {skipped.path}: {skipped.reason}"))
+    for count, remark in (
+        (max(len(report.skipped) - _SHOWN_SKIPS, 0), "More skipped files, which --json lists"),
+        (report.missing, "Pictures whose files are gone, which --prune removes"),
+        (report.rows_without_image, "Rows of metadata with no picture"),
+        (report.images_without_row, "Pictures with no row of metadata"),
+    ):
+        if count:
+            click.echo(f"{remark}: {count:,}.")
+    for note in report.notes:
+        click.echo(note)

@@ -1,0 +1,64 @@
+"""Commands that change a collection as a whole: `refit` and `delete`."""
+
+from typing import TYPE_CHECKING
+
+import click
+
+from quadlens.cli.options import filter_option, on_collection, shards_option
+from quadlens.cli.output import print_json
+
+if TYPE_CHECKING:
+    from quadlens.collection import Collection
+
+
+@click.command()
+@shards_option
+@on_collection
+def refit(collection: "Collection", shards: int | None, as_json: bool) -> None:
+    """Fit the index afresh from the stored vectors.
+
+    Searches and writes go on meanwhile. `index` does this by itself when a collection needs it.
+    """
+    collection.refit(shards=shards)
+    facts = collection.status()
+    if as_json:
+        print_json(facts)
+    else:
+        click.echo(f"{collection.name}: {facts['vectors']:,} vectors in {facts['cells']:,} cells.")
+
+
+@click.command()
+@click.argument("ids", nargs=-1, metavar="[ID]...")
+@filter_option
+@click.option("--all", "everything", is_flag=True, help="Delete the whole collection.")
+@click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
+@on_collection
+def delete(
+    collection: "Collection", ids: tuple[str, ...], filter: tuple[str, ...], everything: bool, yes: bool, as_json: bool
+) -> None:
+    """Delete entries, or a whole collection. Your files are never touched.
+
+    \b
+    quadlens delete cats/tom.jpg
+    quadlens delete --filter 'year:<2000'
+    quadlens delete --all --index demo
+    """
+    if everything == bool(ids or filter):
+        raise click.UsageError("Say what to delete: ids, --filter, or --all alone for the whole collection.")
+    outcome: dict[str, object]
+    if everything:
+        if not yes:
+            documents = collection.read(lambda reader: reader.generation.count({"match_all": {}}))
+            click.confirm(f"Delete {collection.name} and its {documents:,} documents?", abort=True, err=True)
+        collection.drop()
+        outcome, said = {"dropped": collection.name}, "deleted"
+    else:
+        selected = collection.select(ids or None, filter=filter)
+        if selected and not yes:
+            click.confirm(f"Delete {len(selected):,} documents from {collection.name}?", abort=True, err=True)
+        removed = collection.delete(selected)
+        outcome, said = {"removed": removed}, f"{removed:,} removed"
+    if as_json:
+        print_json(outcome)
+    else:
+        click.echo(f"{collection.name}: {said}.")

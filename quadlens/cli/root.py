@@ -1,0 +1,57 @@
+"""The group of commands, and how their errors and progress are shown."""
+
+import logging
+from typing import Any
+
+import click
+
+from quadlens.cli import demo, engine, index, inspect, manage, search
+from quadlens.errors import QuadlensError
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly, as `| head` expects.
+        except (QuadlensError, OSError) as error:
+            raise click.ClickException(str(error)) from None
+
+
+class _ToStandardError(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        click.echo(record.getMessage(), err=True)
+
+
+_HANDLER = _ToStandardError()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="quadlens")
+@click.option("-q", "--quiet", is_flag=True, help="Show no progress.")
+def main(quiet: bool) -> None:
+    """Image similarity search for a stock Elasticsearch or OpenSearch cluster.
+
+    Start with `quadlens demo`. Results go to standard output, and progress to standard error.
+    """
+    log = logging.getLogger("quadlens")
+    log.addHandler(_HANDLER)
+    log.setLevel(logging.WARNING if quiet else logging.INFO)
+
+
+for command in (
+    demo.demo,
+    index.index,
+    search.search,
+    inspect.duplicates,
+    inspect.evaluate,
+    inspect.status,
+    manage.refit,
+    manage.delete,
+    engine.engine,
+):
+    main.add_command(command)

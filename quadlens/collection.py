@@ -1,0 +1,247 @@
+"""The Python interface: a thin front over the indexer and the query."""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from numpy.typing import ArrayLike
+
+from quadlens.plugin.columns import blaming
+from quadlens.plugin.connection import Client, Engine, connect
+from quadlens.plugin.generation import Follower, Generation
+from quadlens.query.examples import Embeddings, checked_queries
+from quadlens.query.question import Examples, Filters, Picture, Question, Strategy, listed
+from quadlens.query.results import Result
+from quadlens.query.search import Search
+from quadlens.query.session import Reader, source_filter
+from quadlens.schemas.arrays import Json, Metric
+from quadlens.schemas.manifest import check_name
+from quadlens.vision.recipe import DEFAULT_MAX_PIXELS
+
+if TYPE_CHECKING:
+    from quadlens.indexer.metadata.sources import Source
+    from quadlens.indexer.report import Report
+    from quadlens.indexer.target import Target
+    from quadlens.query.evaluation import Measurement
+    from quadlens.query.results import Hit
+    from quadlens.vision.embedders import Embedder
+
+T = TypeVar("T")
+
+
+class Collection:
+    """Images or vectors with their metadata, searchable by looks. Safe to share between threads.
+
+    `client` is None for the local engine, a URL, an `elasticsearch.Elasticsearch`, or what `connect` returns.
+    `embedder` is a model of your own. `scripts=False` scores in the client even where the engine could.
+    """
+
+    def __init__(self, name: str, client: Client = None, *, embedder: "Embedder | None" = None, scripts: bool = True):
+        self.name = check_name(name)
+        self._client = client
+        self._embeddings = Embeddings(embedder)
+        self._scripts = scripts
+        self._reader: Reader | None = None
+
+    def __repr__(self) -> str:
+        return f"Collection({self.name!r})"
+
+    @cached_property
+    def engine(self) -> Engine:
+        """The connection, made on first use."""
+        return connect(self._client)
+
+    def add_images(
+        self,
+        folder: str | os.PathLike[str],
+        metadata: "Source | None" = None,
+        *,
+        model: str | None = None,
+        symmetric: bool | None = None,
+        channels: Sequence[int] | None = None,
+        thumbnails: bool | None = None,
+        frames: Literal["first", "all"] = "first",
+        gps: bool = False,
+        max_pixels: int = DEFAULT_MAX_PIXELS,
+        prune: bool = False,
+        force: bool = False,
+        shard: str | tuple[int, int] | None = None,
+        shards: int | None = None,
+    ) -> "Report":
+        """Index a folder's pictures, or bring them up to date. They are searchable when this returns."""
+        from quadlens.indexer.folder import Options, Sync
+        from quadlens.indexer.scan import checked_folder
+
+        path, options = checked_folder(folder), Options(**_keywords(locals(), Options))
+        return self._write(lambda target: Sync(target, path, options).run())
+
+    def add_vectors(
+        self,
+        matrix: ArrayLike | os.PathLike[str],
+        ids: Iterable[object] | None = None,
+        metadata: "Source | None" = None,
+        metric: Metric | None = None,
+        *,
+        shard: str | tuple[int, int] | None = None,
+        shards: int | None = None,
+    ) -> "Report":
+        """Index the rows of an `(n, d)` array or `.npy` file. A new collection's metric defaults to cosine."""
+        from quadlens.indexer.matrix import add_vectors
+        from quadlens.indexer.target import Part
+
+        return self._write(lambda target: add_vectors(target, matrix, ids, metadata, metric, Part.parse(shard), shards))
+
+    def search(
+        self,
+        *,
+        image: "Examples[Picture]" = None,
+        like: Examples[str] = None,
+        unlike: Examples[str] = None,
+        exclude: str | Sequence[str] | None = None,
+        describe: Examples[str] = None,
+        vector: ArrayLike | None = None,
+        crop: tuple[int, int, int, int] | None = None,
+        text: str | None = None,
+        text_fields: str | Sequence[str] | None = None,
+        text_weight: float = 0.5,
+        filter: Filters = None,
+        k: int = 10,
+        offset: int = 0,
+        min_score: float | None = None,
+        collapse: str | None = None,
+        per_look: int | None = None,
+        facet: str | Sequence[str] | None = None,
+        looks: bool = False,
+        look_depth: int | None = None,
+        sort: str | None = None,
+        within: int | None = None,
+        fields: str | Sequence[str] | None = None,
+        strategy: Strategy = "landmark",
+        effort: float = 1.0,
+        explain: bool = False,
+    ) -> Result:
+        """Find the `k` best matches for any mix of examples, text and filters. docs/searching.md has each keyword."""
+        question = Question(**_keywords(locals(), Question))
+        return self.read(lambda reader: Search(reader, question, self._embeddings).run())
+
+    def request(self, **keywords: Any) -> Json:
+        """Return the body of a `_search` on this collection that answers a plain similarity `search`."""
+        question = Question(**keywords)
+        return self.read(lambda reader: Search(reader, question, self._embeddings).request())
+
+    def search_many(
+        self,
+        matrix: ArrayLike,
+        k: int = 10,
+        *,
+        filter: Filters = None,
+        effort: float = 1.0,
+        fields: str | Sequence[str] | None = None,
+    ) -> list[Result]:
+        """Return a result for each row of an `(n, d)` array."""
+        from quadlens.query.batch import search_many
+
+        Question(vector=matrix, k=k, effort=effort)
+        source = source_filter(None if fields is None else listed(fields))
+
+        def search_one(vector: ArrayLike) -> Result:
+            return self.search(vector=vector, k=k, filter=filter, effort=effort, fields=fields)
+
+        def search_all(reader: Reader) -> list[Result]:
+            queries, filters = checked_queries(matrix, reader.generation.manifest), reader.columns.filters(filter)
+            with blaming(filters):
+                return search_many(reader, queries, k, filters, effort, source, search_one)
+
+        return self.read(search_all)
+
+    def duplicates(
+        self,
+        *,
+        min_score: float | None = None,
+        filter: Filters = None,
+        verify: bool = False,
+        fields: str | Sequence[str] | None = None,
+    ) -> "list[list[Hit]]":
+        """Return groups of copies, largest first. `verify` confirms each pair by matching keypoints in the files."""
+        from quadlens.indexer.ledger import Ledger
+        from quadlens.indexer.sources import registered_folders
+        from quadlens.query.duplicates import find_duplicates
+
+        folders = self.read(lambda _: registered_folders(Ledger(self.engine, self.name))) if verify else None
+        source = source_filter(None if fields is None else listed(fields))
+        return self.read(lambda reader: find_duplicates(reader, min_score, filter, source, folders))
+
+    def evaluate(
+        self,
+        *,
+        k: int = 10,
+        queries: int = 100,
+        strategies: Sequence[Strategy] = ("landmark", "window", "distance", "exact"),
+        efforts: Sequence[float] = (0.25, 0.5, 1, 2, 4),
+        filter: Filters = None,
+    ) -> "list[Measurement]":
+        """Measure recall, NDCG and latency against exact search, asking with some of the collection's own entries."""
+        from quadlens.query.evaluation import evaluate
+
+        return self.read(lambda reader: evaluate(reader, self.search, k, queries, strategies, efforts, filter))
+
+    def status(self) -> Json:
+        """Return counts, size, model, cell balance and drift."""
+        from quadlens.indexer.status import status
+
+        self._follower.forget()
+        return self._follower.read(status)
+
+    def refit(self, *, shards: int | None = None) -> None:
+        """Fit afresh from the stored vectors. Searches and writes go on meanwhile."""
+        from quadlens.indexer.refit import refit
+
+        self._write(lambda target: refit(target.follower, target.custom, shards=shards))
+
+    def select(self, ids: str | Iterable[str] | None = None, *, filter: Filters = None) -> list[str]:
+        """Return the ids that `delete` would remove."""
+        from quadlens.indexer.removal import select
+
+        named = None if ids is None else [ids] if isinstance(ids, str) else [str(id) for id in ids]
+        return self._follower.read(lambda generation: select(generation, named, filter))
+
+    def delete(self, ids: str | Iterable[str] | None = None, *, filter: Filters = None) -> int:
+        """Remove entries by id, by filter or both, and return how many. Their files are not touched."""
+        from quadlens.indexer.removal import delete
+
+        selected = self.select(ids, filter=filter)
+        return self._write(lambda target: delete(target, selected))
+
+    def drop(self) -> None:
+        """Delete the whole collection."""
+        from quadlens.indexer.removal import drop
+
+        self._write(drop)
+
+    def read(self, reading: Callable[[Reader], T]) -> T:
+        """Run a function on the current generation, and again if a refit overtakes it. For quadlens's own servers."""
+        return self._follower.read(lambda generation: reading(self._reader_of(generation)))
+
+    @cached_property
+    def _follower(self) -> Follower:
+        return Follower(self.engine, self.name)
+
+    def _reader_of(self, generation: Generation) -> Reader:
+        reader = self._reader
+        if reader is None or reader.generation is not generation:
+            reader = self._reader = Reader(generation, scripts=reader.scripts if reader else self._scripts)
+        return reader
+
+    def _write(self, writing: "Callable[[Target], T]") -> T:
+        from quadlens.indexer.target import Target
+
+        try:
+            return writing(Target(self.engine, self.name, self._embeddings.custom))
+        finally:
+            self._follower.forget()
+
+
+def _keywords(arguments: dict[str, Any], options: Any) -> dict[str, Any]:
+    """Pick a method's arguments that are fields of a dataclass. Spelling them out in the method serves editors."""
+    return {name: arguments[name] for name in options.__dataclass_fields__}

@@ -1,0 +1,101 @@
+"""Fitting a collection's model: the first time, and again from its stored vectors."""
+
+import math
+import secrets
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from quadlens.errors import InputError, NotFound
+from quadlens.indexer.lease import Lease
+from quadlens.indexer.ledger import Ledger, create_index, placement
+from quadlens.indexer.store import Store
+from quadlens.model import training
+from quadlens.model.exact import Rows
+from quadlens.model.fitted import Model
+from quadlens.plugin import models
+from quadlens.plugin.connection import Engine
+from quadlens.plugin.generation import Generation
+from quadlens.plugin.spool import spooled
+from quadlens.progress import log
+from quadlens.schemas import fields
+from quadlens.schemas.arrays import Floats, Json
+from quadlens.schemas.manifest import Manifest, data_index
+from quadlens.vision.prompts import PROMPTS
+from quadlens.vision.stored import encoder_for
+
+if TYPE_CHECKING:
+    from quadlens.vision.embedders import Embedder
+
+MAX_FITTED = 2_000_000
+_DOCUMENTS_PER_SHARD = 10_000_000
+
+
+def fit(engine: Engine, draft: Manifest, vectors: Rows, size: int, custom: "Embedder | None") -> tuple[Manifest, Model]:
+    """Fit a model for a collection of `size`, store it, and return it with the manifest of its generation."""
+    descriptions = _descriptions(draft, custom) if draft.embedder and size > training.SMALL else None
+    log.info("Fitting the index to %s vectors", f"{size:,}")
+    model = training.fit(vectors, size=size, descriptions=descriptions)
+    digest = models.save(engine, draft.collection, model)
+    return replace(draft, generation=secrets.token_hex(4), model=digest), model
+
+
+def create(
+    engine: Engine, draft: Manifest, vectors: Rows, shards: int | None, custom: "Embedder | None" = None
+) -> bool:
+    """Make an empty collection that suits these vectors. Return False if another process has made it first."""
+    ledger = Ledger(engine, draft.collection)
+    with Lease(ledger) as lease:
+        with suppress(NotFound):
+            Generation.open(engine, draft.collection)
+            return False
+        step = math.ceil(len(vectors) / MAX_FITTED)
+        manifest, _ = fit(engine, draft, replace(vectors, matrix=vectors.matrix[::step]), len(vectors), custom)
+        lease.confirm()
+        definition = index_definition(manifest, {}, placement(engine, shards or shard_count(len(vectors))))
+        index = data_index(manifest.collection, manifest.generation)
+        create_index(engine, index, definition | {"aliases": {manifest.collection: {}}})
+        models.discard_others(engine, manifest.collection, {manifest.model})
+    return True
+
+
+def shard_count(documents: int) -> int:
+    """Return the shards that a collection needs."""
+    return max(1, math.ceil(documents / _DOCUMENTS_PER_SHARD))
+
+
+def index_definition(manifest: Manifest, mappings: Json, settings: Json) -> Json:
+    """Return the body that creates a generation's index, with the user's mappings and settings."""
+    ours = {
+        "_meta": mappings.get("_meta", {}) | {fields.ROOT: manifest.to_json()},
+        "properties": mappings.get("properties", {}) | {fields.ROOT: fields.mapping(manifest.generation)},
+    }
+    # Sorted by cell, the documents that a query scans lie side by side.
+    return {"mappings": mappings | ours, "settings": settings | {"index.sort.field": fields.cell(manifest.generation)}}
+
+
+@contextmanager
+def sampled(blocks: Iterable[Floats], manifest: Manifest, size: int) -> Iterator[Rows]:
+    """Yield the vectors to fit: all `size` of them, or a random `MAX_FITTED`."""
+    random = np.random.default_rng(0)
+    chosen = (block[random.random(len(block)) * size < MAX_FITTED] for block in blocks)
+    with spooled(chosen, manifest.dimension) as matrix:
+        if not len(matrix):
+            raise InputError(f"{manifest.collection!r} has no vectors to fit. Index something first.")
+        yield Rows(matrix, manifest.metric)
+
+
+def _descriptions(manifest: Manifest, custom: "Embedder | None") -> Floats | None:
+    """Return the embedded prompts, if the collection's model reads text and is at hand."""
+    try:
+        encoder = encoder_for(manifest, custom)
+    except InputError as error:
+        log.warning("Description searches get a general budget, as the model could not be loaded: %s", error)
+        return None
+    if not encoder.reads_text:
+        return None
+    with Store(encoder.fingerprint) as store:
+        return store.of_texts(PROMPTS, encoder.embed_texts)

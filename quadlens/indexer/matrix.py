@@ -1,0 +1,123 @@
+"""Indexing the user's own vectors."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, get_args
+
+from numpy.typing import NDArray
+
+from quadlens.errors import InputError
+from quadlens.indexer import fitting, sources
+from quadlens.indexer.documents import Batch, Record
+from quadlens.indexer.report import Report
+from quadlens.indexer.scan import readable
+from quadlens.indexer.target import Part, Target
+from quadlens.indexer.writer import Writer
+from quadlens.model.exact import Rows
+from quadlens.progress import progress
+from quadlens.schemas import vectors
+from quadlens.schemas.arrays import Metric
+from quadlens.schemas.manifest import Manifest
+
+if TYPE_CHECKING:
+    from quadlens.indexer.metadata.table import Table
+
+MAX_ID_LENGTH = 8000
+
+
+def add_vectors(
+    target: Target,
+    matrix: Any,
+    ids: Iterable[object] | None,
+    metadata: Any,
+    metric: Metric | None,
+    part: Part,
+    shards: int | None,
+) -> Report:
+    """Check everything, then write a document for each row."""
+    matrix = _checked_matrix(matrix)
+    default = target.existing.manifest.metric if target.existing else "cosine"
+    draft = Manifest(target.name, "", "", metric or default, matrix.shape[1])
+    if draft.metric not in get_args(Metric):
+        raise InputError(f"There is no metric {metric!r}. Choose cosine or l2.")
+    if target.existing:
+        _check_fits(target.existing.manifest, draft)
+    rows = Rows(matrix, draft.metric)
+    for block in rows.slices():
+        vectors.check(matrix[block], draft.metric, first_row=block.start)
+    table = target.read_table(metadata)
+    if table is not None and len(table) != len(rows):
+        raise InputError(f"There are {len(rows):,} vectors and {len(table):,} rows of metadata. Give a row for each.")
+    names = _given_ids(ids, table, len(rows))
+    report = Report()
+    if not len(rows):
+        return report
+
+    is_new = target.existing is None and fitting.create(target.engine, draft, rows, shards)
+    _check_fits(target.follower.current().manifest, draft)
+    if names is not None:
+        sources.reserve_numbers(target.ledger, names)
+    numbers = sources.number_rows(target.ledger, rows) if names is None else names
+
+    def batches() -> Iterator[Batch]:
+        for block in rows.slices():
+            mine = slice((part.number - block.start) % part.count, None, part.count)
+            values = table.rows(block.start, block.stop)[mine] if table is not None else None
+            records = [Record(str(id), values[at] if values else None) for at, id in enumerate(numbers[block][mine])]
+            if records:
+                yield Batch(records, rows[block][mine])
+
+    writer = Writer(target.follower, report, expect_empty=is_new)
+    writer.map_columns(table.properties if table is not None else {})
+    with progress("Indexing", len(range(part.number, len(rows), part.count)), "vectors") as advance:
+        writer.write(batches(), advance)
+    target.finish()
+    return report
+
+
+def _checked_matrix(matrix: Any) -> NDArray[Any]:
+    array = vectors.numbers(
+        vectors.open_matrix(matrix) if isinstance(matrix, str | os.PathLike) else matrix, "The vectors"
+    )
+    if array.ndim != 2 or not 1 <= array.shape[1] <= vectors.MAX_DIMENSION:
+        raise InputError(
+            f"The vectors have shape {array.shape}. Give a row for each, of 1 to {vectors.MAX_DIMENSION:,} numbers."
+        )
+    return array
+
+
+def _check_fits(manifest: Manifest, draft: Manifest) -> None:
+    name = repr(manifest.collection)
+    if manifest.embedder:
+        raise InputError(f"{name} holds pictures embedded by {manifest.embedder['model']}. Put vectors in another.")
+    if draft.dimension != manifest.dimension:
+        raise InputError(
+            f"The vectors have dimension {draft.dimension}, and {name} holds dimension {manifest.dimension}. "
+            "Use the same model, or another collection."
+        )
+    if draft.metric != manifest.metric:
+        raise InputError(f"{name} uses the {manifest.metric} metric, not {draft.metric}. Use another collection.")
+
+
+def _given_ids(ids: Iterable[object] | None, table: "Table | None", count: int) -> list[str] | None:
+    given: Sequence[object]
+    if isinstance(ids, str | bytes):
+        raise InputError("ids is one string. Give a list with an id for each vector.")
+    if ids is not None:
+        given = list(ids)
+    elif table is not None and table.ids is not None:
+        given = table.ids
+    else:
+        return None
+    if len(given) != count:
+        raise InputError(f"There are {count:,} vectors and {len(given):,} ids. Give an id for each.")
+    names = ["" if id is None else readable(str(id)) for id in given]
+    for row, name in enumerate(names):
+        if not 0 < len(name) <= MAX_ID_LENGTH:
+            where = table.where(row) if ids is None and table is not None else f"Row {row}"
+            raise InputError(f"{where} needs an id of 1 to {MAX_ID_LENGTH:,} characters.")
+    if len(set(names)) < count:
+        ((repeated, times),) = Counter(names).most_common(1)
+        raise InputError(f"The id {repeated!r} is given {times} times. Give each vector its own.")
+    return names

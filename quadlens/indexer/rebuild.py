@@ -1,0 +1,193 @@
+"""Refitting a collection that quadlens owns: fill a new index, catch up, and swap the alias."""
+
+import sqlite3
+from collections.abc import Callable, Iterable
+from contextlib import closing, suppress
+
+from quadlens.errors import EngineError, InputError, NotFound, QuadlensError
+from quadlens.indexer import bulk
+from quadlens.indexer.documents import fit_fields
+from quadlens.indexer.fitting import index_definition, shard_count
+from quadlens.indexer.lease import Lease
+from quadlens.indexer.ledger import Ledger, create_index, delete_index
+from quadlens.model.fitted import Model
+from quadlens.plugin import models
+from quadlens.plugin.generation import Generation, read_mappings
+from quadlens.plugin.paths import path
+from quadlens.progress import progress
+from quadlens.schemas import fields, vectors
+from quadlens.schemas.arrays import Json
+from quadlens.schemas.manifest import Manifest, data_index
+
+_RECORD = "rebuild"
+_WRITE_BLOCK = "index.blocks.write"
+# Settings that the engine gave the old index, and that a new one refuses or must not share
+_NOT_INHERITED = tuple(
+    f"index.{name}"
+    for name in (
+        *("uuid", "version.", "creation_date", "provided_name", "history.uuid", "sort.", "blocks."),
+        *("resize.", "routing.allocation.initial_recovery.", "verified_", "remote_store."),
+    )
+)
+
+
+def rebuild(old: Generation, manifest: Manifest, model: Model, lease: Lease, shards: int | None = None) -> None:
+    """Move a collection to a new generation. Until the last step, the old one serves and is left whole."""
+    engine, ledger = old.engine, Ledger(old.engine, old.name)
+    index = data_index(old.name, manifest.generation)
+    settings = engine.request("GET", path(old.index, "_settings"), params={"flat_settings": True})[old.index][
+        "settings"
+    ]
+    if any(name.startswith("index.blocks.") and value == "true" for name, value in settings.items()):
+        raise InputError(f"The index {old.index} has a block (index.blocks.*). Lift it, then refit.")
+    settings = {name: value for name, value in settings.items() if not name.startswith(_NOT_INHERITED)}
+    if not engine.serverless:
+        needed = max(int(settings["index.number_of_shards"]), shard_count(model.size))
+        settings["index.number_of_shards"] = shards or needed
+    # The documents have been through the user's pipelines once, and nobody searches them yet.
+    suspended = {"index.refresh_interval": "-1", "index.default_pipeline": "_none", "index.final_pipeline": "_none"}
+
+    try:
+        ledger.change(_RECORD, lambda _: {"building": index})
+        definition = index_definition(manifest, old.mappings, settings | suspended)
+        create_index(engine, index, definition | {"aliases": {f"{index}.filling": {}}})
+        with closing(_Copier(old, manifest, model, f"{index}.filling")) as copier:
+            with progress("Rewriting", model.size, "documents") as advance:
+                copier.catch_up(advance)
+            copier.catch_up()  # Leaves little to do under the block.
+            engine.request("POST", path(index, "_refresh"), timeout=600)
+            lease.confirm()
+            ledger.change(_RECORD, lambda record: record | {"blocked": old.index})
+            engine.request("PUT", path(old.index, "_block", "write"))
+            copier.catch_up()
+        engine.request("PUT", path(index, "_settings"), {name: settings.get(name) for name in suspended})
+        engine.request("POST", path(index, "_refresh"))
+        lease.confirm()
+        _swap(old, index)
+    finally:
+        with suppress(QuadlensError):  # The next holder of the lease tidies up otherwise.
+            lease.confirm()
+            tidy(ledger)
+
+
+def tidy(ledger: Ledger) -> None:
+    """Remove what a rebuild left behind, whether it finished or crashed. The caller holds the lease."""
+    record, engine = ledger.read(_RECORD), ledger.engine
+    if not record:
+        return
+    current = None
+    with suppress(NotFound):
+        current = Generation.open(engine, ledger.collection)
+    if current is None or current.index != record["building"]:
+        delete_index(engine, record["building"])
+    if current is not None:
+        if current.index == record.get("blocked"):
+            engine.request("PUT", path(current.index, "_settings"), {_WRITE_BLOCK: None})
+        models.discard_others(engine, ledger.collection, {current.manifest.model})
+    ledger.change(_RECORD, lambda _: {})
+
+
+def wait_for_swap(ledger: Ledger) -> bool:
+    """If a rebuild has blocked writes, wait until it ends or undo it if it crashed. Return whether one had."""
+    if "blocked" not in ledger.read(_RECORD):
+        return False
+    with Lease(ledger):
+        tidy(ledger)
+    return True
+
+
+def _swap(old: Generation, index: str) -> None:
+    aliases = old.engine.request("GET", path(old.index, "_alias"))[old.index]["aliases"]
+    actions = [
+        *({"add": {"index": index, "alias": alias, **options}} for alias, options in aliases.items()),
+        {"remove": {"index": index, "alias": f"{index}.filling"}},
+        {"remove_index": {"index": old.index}},
+    ]
+    try:
+        old.engine.request("POST", "/_aliases", {"actions": actions})
+    except EngineError:
+        if read_mappings(old.engine, old.name)[0] != index:  # Or only the first answer was lost.
+            raise
+
+
+class _Copier:
+    """Keeps the new index in step with the old, remembering on disk which version of each document it has."""
+
+    def __init__(self, old: Generation, manifest: Manifest, model: Model, target: str):
+        self._old = old
+        self._manifest = manifest
+        self._model = model
+        self._target = target
+        self._copied_through = -1  # Every write with a sequence number up to this has been copied.
+        self._versions = sqlite3.connect("")
+        self._versions.execute("CREATE TABLE copied (key TEXT, routing TEXT, version TEXT, PRIMARY KEY (key, routing))")
+
+    def close(self) -> None:
+        self._versions.close()
+
+    def catch_up(self, advance: Callable[[int], object] = int) -> None:
+        old = self._old
+        checkpoint = self._checkpoint()
+        old.refresh()
+        self._copy_mappings()
+        since = {"range": {"_seq_no": {"gt": self._copied_through}}} if self._copied_through >= 0 else {"match_all": {}}
+        pages = old.scan({"query": since, "seq_no_primary_term": True})
+        for count in bulk.concurrently(self._copy, map(self._unseen, pages)):
+            advance(count)
+        self._copied_through = checkpoint
+        if self._versions.execute("SELECT count(*) FROM copied").fetchone()[0] != old.count({"match_all": {}}):
+            self._copy_deletions()
+
+    def _checkpoint(self) -> int:
+        """Return a sequence number up to which every shard has applied every write, or -1 if it is not told."""
+        old = self._old
+        if not old.engine.serverless:
+            with suppress(EngineError, KeyError):
+                reply = old.engine.request("GET", path(old.index, "_stats", "docs"), params={"level": "shards"})
+                if not reply["_shards"]["failed"]:
+                    shards = reply["indices"][old.index]["shards"].values()
+                    return int(min(copy["seq_no"]["local_checkpoint"] for copies in shards for copy in copies))
+        return -1
+
+    def _copy_mappings(self) -> None:
+        _, mappings = read_mappings(self._old.engine, self._old.index)
+        if mappings != self._old.mappings:
+            latest = index_definition(self._manifest, mappings, {})["mappings"]
+            self._old.engine.request("PUT", path(self._target, "_mapping"), latest)
+
+    def _unseen(self, documents: list[Json]) -> list[Json]:
+        note = "INSERT INTO copied VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET version = ?3 WHERE version != ?3"
+        return [
+            document
+            for document in documents
+            if self._versions.execute(
+                note, (*_identity(document), "{_primary_term}.{_seq_no}".format_map(document))
+            ).rowcount
+        ]
+
+    def _copy(self, documents: list[Json]) -> int:
+        ours = [document["_source"] for document in documents if "vector" in document["_source"].get(fields.ROOT, {})]
+        if ours:
+            stored = vectors.read(source[fields.ROOT]["vector"] for source in ours)
+            for source, fit in zip(ours, fit_fields(self._model, self._manifest.generation, stored), strict=True):
+                source[fields.ROOT] = fields.without_fit(source[fields.ROOT]) | fit
+        self._send(bulk.action("index", bulk.address(document), document["_source"]) for document in documents)
+        return len(documents)
+
+    def _copy_deletions(self) -> None:
+        versions = self._versions
+        versions.execute("CREATE TABLE alive (key TEXT, routing TEXT)")
+        for documents in self._old.scan({"_source": False}):
+            versions.executemany("INSERT INTO alive VALUES (?, ?)", map(_identity, documents))
+        versions.execute("CREATE TABLE gone AS SELECT key, routing FROM copied EXCEPT SELECT * FROM alive")
+        for rows in bulk.batched(versions.execute("SELECT * FROM gone"), 5000):
+            self._send(bulk.action("delete", {"_id": key} | ({"routing": to} if to else {})) for key, to in rows)
+        versions.executescript("DELETE FROM copied WHERE (key, routing) IN gone; DROP TABLE gone; DROP TABLE alive")
+
+    def _send(self, items: Iterable[bytes]) -> None:
+        for refusal in bulk.send(self._old.engine, self._target, list(items)).values():
+            raise refusal
+
+
+def _identity(document: Json) -> tuple[str, str]:
+    return document["_id"], document.get("_routing", "")

@@ -1,0 +1,86 @@
+"""When a collection needs a new fit, and giving it one."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Self
+
+import numpy as np
+
+from quadlens.indexer import fitting
+from quadlens.indexer.lease import Lease
+from quadlens.indexer.ledger import Ledger
+from quadlens.indexer.rebuild import rebuild, tidy
+from quadlens.model.training import SMALL
+from quadlens.plugin.generation import Follower, Generation
+from quadlens.progress import log
+
+if TYPE_CHECKING:
+    from quadlens.vision.embedders import Embedder
+
+# Refitting at each doubling costs at most twice the work of indexing, in all.
+MAX_GROWTH = 2.0
+MAX_DRIFT = 0.03
+_MIN_VECTORS = 64
+
+
+@dataclass(frozen=True)
+class Health:
+    """How well a fit still suits its collection."""
+
+    vectors: int
+    fitted: int  # Vectors at the fit
+    cells: int
+    empty_cells: int
+    largest_cell: int
+    imbalance: float  # The size of a typical vector's cell over the mean size; 1 is even
+    drift: float  # The share of vectors that crowd into cells beyond twice those cells' share at the fit
+
+    @classmethod
+    def of(cls, generation: Generation) -> Self:
+        """Compare the live count of each cell with the fit's."""
+        model, live = generation.model, generation.cell_counts()
+        counts = np.array([live.get(tag, 0) for tag in model.tags], np.float64)
+        total = max(counts.sum(), 1)
+        # The fit's counts come from a sample, so each cell is allowed half a mean cell of slack.
+        allowed = total * (2 * model.counts / model.size + 0.5 / len(counts))
+        return cls(
+            vectors=int(counts.sum()),
+            fitted=model.size,
+            cells=len(counts),
+            empty_cells=int((counts == 0).sum()),
+            largest_cell=int(counts.max()),
+            imbalance=round(float(len(counts) * (counts**2).sum() / total**2), 2),
+            drift=round(float(np.maximum(counts - allowed, 0).sum() / total), 4),
+        )
+
+    @property
+    def complaint(self) -> str | None:
+        """Why the collection should be refitted, if it should."""
+        if self.vectors >= max(MAX_GROWTH * self.fitted, _MIN_VECTORS):
+            return f"it has grown from {self.fitted:,} to {self.vectors:,}"
+        if self.fitted > SMALL and 0 < self.vectors <= self.fitted / MAX_GROWTH:
+            return f"it has shrunk from {self.fitted:,} to {self.vectors:,}"
+        if self.vectors > SMALL and self.drift > MAX_DRIFT:
+            return f"{self.drift:.0%} of it crowds into a few cells"
+        return None
+
+
+def refit(
+    follower: Follower, custom: "Embedder | None", *, only_if_needed: bool = False, shards: int | None = None
+) -> None:
+    """Fit the collection afresh from its stored vectors, while it stays in use."""
+    if only_if_needed and not follower.read(Health.of).complaint:
+        return
+    ledger = Ledger(follower.engine, follower.name)
+    with Lease(ledger) as lease:
+        tidy(ledger)
+        old = follower.reload()
+        old.refresh()
+        if only_if_needed:
+            if not (complaint := Health.of(old).complaint):  # The last holder of the lease has seen to it.
+                return
+            log.info("Refitting %s, since %s", old.name, complaint)
+        size = old.count(old.searchable)
+        with fitting.sampled((block.vectors for block in old.blocks()), old.manifest, size) as vectors:
+            manifest, model = fitting.fit(old.engine, old.manifest, vectors, size, custom)
+        rebuild(old, manifest, model, lease, shards)
+    follower.forget()

@@ -1,0 +1,112 @@
+"""Finding the pictures in a folder."""
+
+import os
+import stat
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from quadlens.errors import InputError
+from quadlens.indexer.bulk import batched
+from quadlens.indexer.report import Skipped
+from quadlens.indexer.store import Store, file_digest
+from quadlens.progress import progress
+from quadlens.vision.formats import looks_like_image
+from quadlens.vision.recipe import IMAGE_SUFFIXES
+
+# Beside hidden folders: where archivers, file servers and Windows keep their own copies and previews
+_LITTER_FOLDERS = {"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"}
+_HASHING_THREADS = 4
+
+
+@dataclass(slots=True)
+class File:
+    """A picture. `name` is its path from the folder, with `/`, as valid Unicode."""
+
+    name: str
+    path: str
+    stat: os.stat_result
+    content: str = ""
+
+
+@dataclass
+class Listing:
+    """A folder's pictures, in order of name, and what could not be looked at."""
+
+    files: list[File] = field(default_factory=list)
+    skipped: list[Skipped] = field(default_factory=list)
+
+
+def checked_folder(folder: str | os.PathLike[str]) -> Path:
+    """Return a folder's one true path."""
+    path = Path(folder).expanduser()
+    if not path.is_dir():
+        fault = "is a file; give the folder that holds it" if path.exists() else "does not exist, or is not mounted"
+        raise InputError(f"The folder {readable(str(path))} {fault}.")
+    return path.resolve()
+
+
+def scan(folder: Path) -> Listing:
+    """List the pictures under a folder. Links are followed, to what is not already listed."""
+    listing = Listing()
+    seen: set[tuple[int, int]] = set()
+    # Links wait at the back, so that a file is known by its real place where it has one.
+    waiting = deque([("", str(folder), False)])
+    while waiting:
+        name, path, is_link = waiting.popleft()
+        try:
+            status = os.stat(path)  # noqa: PTH116 (a Path for every file would double the time)
+            identity = status.st_dev, status.st_ino
+            if is_link and identity in seen:
+                continue
+            seen.add(identity)
+            if stat.S_ISDIR(status.st_mode):
+                _enter(name, path, waiting)
+            elif stat.S_ISREG(status.st_mode) and (_has_suffix(name) or looks_like_image(Path(path))):
+                listing.files.append(File(name, path, status))
+        except OSError as error:
+            listing.skipped.append(Skipped(name or ".", error.strerror or str(error)))
+    listing.files.sort(key=lambda file: file.name)
+    return listing
+
+
+def identify(files: list[File], store: Store) -> list[Skipped]:
+    """Fill in each file's hash, and return those that cannot be read, which are left without."""
+    for file in files:
+        file.content = store.content_of(file.path, file.stat) or ""
+    unknown = [file for file in files if not file.content]
+    skipped = []
+    with ThreadPoolExecutor(_HASHING_THREADS) as pool, progress("Reading", len(unknown), "files") as advance:
+        for batch in batched(unknown, 256):
+            for file, hashed in zip(batch, [pool.submit(file_digest, file.path) for file in batch], strict=True):
+                try:
+                    file.content = hashed.result()
+                    store.note_content(file.path, file.stat, file.content)
+                except OSError as error:
+                    skipped.append(Skipped(file.name, error.strerror or str(error)))
+            advance(len(batch))
+    return skipped
+
+
+def readable(name: str) -> str:
+    r"""Spell the bytes of a file name that are not UTF-8 as `\xe9`."""
+    return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
+
+
+def _enter(name: str, path: str, waiting: deque[tuple[str, str, bool]]) -> None:
+    with os.scandir(path) as found:
+        entries = sorted(found, key=lambda entry: entry.name)
+    for entry in entries:
+        is_litter = entry.name.startswith(".") or entry.name in _LITTER_FOLDERS
+        if entry.name.startswith("._") or (is_litter and entry.is_dir()):
+            continue
+        child = f"{name}/{readable(entry.name)}" if name else readable(entry.name)
+        if entry.is_symlink():
+            waiting.append((child, entry.path, True))
+        else:
+            waiting.appendleft((child, entry.path, False))
+
+
+def _has_suffix(name: str) -> bool:
+    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES

@@ -1,0 +1,121 @@
+"""Ids that never collide: a prefix for each folder, and a run of numbers for each matrix."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+
+import numpy as np
+
+from quadlens.errors import InputError
+from quadlens.indexer.ledger import Ledger
+from quadlens.indexer.scan import File, readable
+from quadlens.indexer.store import digest
+from quadlens.model.exact import Rows
+from quadlens.schemas.arrays import Ints, Json
+
+_FOLDERS = "folders"
+_NUMBERS = "numbers"
+_WITNESSES = 24
+_RECENT_RUNS = 64
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A source of pictures. `label` is its documents' `quadlens.folder`, and `prefix` starts their ids."""
+
+    label: str
+    prefix: str
+
+
+def register_folder(ledger: Ledger, path: Path, files: list[File]) -> Folder:
+    """Return a folder's entry. One that has been moved, or mounted elsewhere, is known by its files."""
+    place = os.fsencode(path).hex()
+    sizes = {file.name: file.stat.st_size for file in files}
+    witnesses = [[file.name, file.stat.st_size] for file in files[:: len(files) // _WITNESSES + 1]]
+    top_names = sorted({file.name.partition("/")[0] for file in files if "/" in file.name})
+
+    def has_moved_here(entry: Json) -> bool:
+        agreeing = sum(sizes.get(name) == size for name, size in entry["witnesses"])
+        return 2 * agreeing > len(entry["witnesses"]) and not _place(entry).exists()
+
+    def register(record: Json) -> Json:
+        entries: list[Json] = record.get("entries", [])
+        known = next((e for e in entries if e["place"] == place), None) or next(filter(has_moved_here, entries), None)
+        others = [entry for entry in entries if entry is not known]
+        entry = known or _new_entry(path, others)
+        return {"entries": [*others, entry | {"place": place, "witnesses": witnesses, "top_names": top_names}]}
+
+    entry = ledger.change(_FOLDERS, register)["entries"][-1]
+    return Folder(entry["label"], entry["prefix"])
+
+
+def registered_folders(ledger: Ledger) -> dict[str, Path]:
+    """Return where each of a collection's folders was last seen, by label."""
+    return {entry["label"]: _place(entry) for entry in ledger.read(_FOLDERS).get("entries", [])}
+
+
+def number_rows(ledger: Ledger, rows: Rows) -> Ints:
+    """Return an id for each row. A matrix seen before keeps its numbers, even if rows were added at its end."""
+    name = f"rows-{digest(rows[:1].tobytes())}"
+
+    def assign(record: Json) -> Json:
+        inputs: list[Json] = record.get("inputs", [])
+        digests = _prefix_digests(rows, {len(rows), *(known["length"] for known in inputs)})
+        matching = [known for known in inputs if digests.get(known["length"]) == known["digest"]]
+        longest: Json = max(matching, key=lambda known: known["length"]) if matching else {"length": 0, "runs": []}
+        if new := len(rows) - longest["length"]:
+            runs = [*longest["runs"], [_allocate(ledger, digests[len(rows)], new), new]]
+            longest = {"length": len(rows), "digest": digests[len(rows)], "runs": runs}
+        return {"inputs": [*(known for known in inputs if known is not longest), longest]}
+
+    runs = ledger.change(name, assign)["inputs"][-1]["runs"]
+    return np.concatenate([np.arange(start, start + length) for start, length in runs])
+
+
+def reserve_numbers(ledger: Ledger, ids: list[str]) -> None:
+    """Keep later numbering clear of the user's own ids."""
+    above = 1 + max((int(id) for id in ids if id.isascii() and id.isdigit() and len(id) < 16), default=-1)
+    if above:
+        ledger.change(_NUMBERS, lambda record: record | {"next": max(record.get("next", 0), above)})
+
+
+def _allocate(ledger: Ledger, matrix: str, length: int) -> int:
+    def allocate(record: Json) -> Json:
+        # Processes that share one matrix ask at once, and must all get the same run.
+        start, recent = record.get("next", 0), record.get("recent", [])
+        if matrix in dict(recent):
+            return record
+        return {"next": start + length, "recent": [*recent[-_RECENT_RUNS:], [matrix, start]]}
+
+    return int(dict(ledger.change(_NUMBERS, allocate)["recent"])[matrix])
+
+
+def _prefix_digests(rows: Rows, lengths: set[int]) -> dict[int, str]:
+    running, digests = hashlib.sha256(), {}
+    for block in rows.slices():
+        values, done = np.ascontiguousarray(rows[block]), 0
+        for end in sorted(length - block.start for length in lengths if block.start < length <= block.stop):
+            running.update(values[done:end].data)
+            digests[block.start + end], done = running.hexdigest(), end
+        running.update(values[done:].data)
+    return digests
+
+
+def _new_entry(path: Path, others: list[Json]) -> Json:
+    for other in others:
+        if path.is_relative_to(_place(other)):
+            raise InputError(
+                f"{readable(str(path))} is inside {readable(str(_place(other)))}, which this collection already has. "
+                "Index that folder again; only what is new gets embedded."
+            )
+    taken = {other["label"] for other in others}
+    taken.update(name for other in others if not other["prefix"] for name in other["top_names"])
+    name = readable(path.name) or "root"
+    label = next(label for number in count(1) if (label := name if number == 1 else f"{name}-{number}") not in taken)
+    return {"label": label, "prefix": f"{label}/" if others else ""}
+
+
+def _place(entry: Json) -> Path:
+    return Path(os.fsdecode(bytes.fromhex(entry["place"])))

@@ -1,0 +1,71 @@
+"""The collection that a run of the indexer writes to, and the options that every run shares."""
+
+import zlib
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from quadlens.errors import InputError, NotFound
+from quadlens.indexer.ledger import Ledger
+from quadlens.indexer.patience import PatientEngine
+from quadlens.indexer.refit import refit
+from quadlens.plugin.connection import Engine
+from quadlens.plugin.generation import Follower, Generation
+
+if TYPE_CHECKING:
+    from quadlens.indexer.metadata.table import Table
+    from quadlens.vision.embedders import Embedder
+
+
+class Target:
+    """A collection that may not exist yet. Once the engine has answered at all, its failures are waited out."""
+
+    def __init__(self, engine: Engine, name: str, custom: "Embedder | None" = None):
+        try:
+            self.existing: Generation | None = Generation.open(engine, name)
+        except NotFound:
+            self.existing = None
+        if self.existing and self.existing.manifest.attached:
+            raise InputError(f"{name!r} is your own index, with search attached. Update it with `quadlens attach`.")
+        self.name = name
+        self.custom = custom
+        self.engine = PatientEngine(engine)
+        self.follower = Follower(self.engine, name)
+        self.ledger = Ledger(self.engine, name)
+
+    def read_table(self, metadata: Any) -> "Table | None":
+        """Read metadata, converted to the types that the collection already has."""
+        if metadata is None:
+            return None
+        from quadlens.indexer.metadata.table import read_table
+
+        return read_table(metadata, known=self.existing.mappings["properties"] if self.existing else {})
+
+    def finish(self) -> None:
+        """Make the writes searchable, and refit if they call for it."""
+        self.follower.current().refresh()
+        refit(self.follower, self.custom, only_if_needed=True)
+
+
+@dataclass(frozen=True)
+class Part:
+    """One of `count` processes that share an input, numbered from 0."""
+
+    number: int = 0
+    count: int = 1
+
+    @classmethod
+    def parse(cls, shard: str | tuple[int, int] | None) -> "Part":
+        """Read `I/N`, or a pair."""
+        if shard is None:
+            return cls()
+        try:
+            number, count = map(int, shard.split("/") if isinstance(shard, str) else shard)
+        except ValueError:
+            number = count = 0
+        if not 0 <= number < count:
+            raise InputError(f"Cannot use the shard {shard!r}. Write I/N with I from 0 to N-1, such as 0/4 to 3/4.")
+        return cls(number, count)
+
+    def has(self, name: str) -> bool:
+        """Whether a file falls to this process."""
+        return self.count == 1 or zlib.crc32(name.encode()) % self.count == self.number

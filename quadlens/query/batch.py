@@ -1,0 +1,106 @@
+"""Many queries at once: each cell that they need is read once, and scored with one matrix product."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain
+
+import numpy as np
+
+from quadlens.model.exact import Leaders
+from quadlens.plugin.generation import Block, Generation
+from quadlens.query.results import Hit, Result, similarity
+from quadlens.query.session import Reader
+from quadlens.schemas.arrays import Floats, Ints, Json
+
+# Reading this many stored vectors costs about as much as one query, and a request for them as much again.
+_READS_PER_QUERY = 100
+# Scoring this many pairs of a query and a vector costs about as much as reading one.
+_PAIRS_PER_READ = 2000
+_QUERIES_AT_ONCE = 20_000
+_ROUTES_AT_ONCE = 1 << 22
+_DOCUMENTS_PER_READ = 4000
+_THREADS = 4
+
+
+def search_many(
+    reader: Reader,
+    queries: Floats,
+    k: int,
+    filters: Sequence[Json],
+    effort: float,
+    source: Json | bool,
+    search_one: Callable[[Floats], Result],
+) -> list[Result]:
+    """Return a result for each comparable query. `search_one` answers those that are cheaper alone."""
+    results: list[Result] = []
+    for start in range(0, len(queries), _QUERIES_AT_ONCE):
+        some = queries[start : start + _QUERIES_AT_ONCE]
+        together = _filtered(reader, some, k, filters) if filters else _unfiltered(reader.generation, some, k, effort)
+        found = _results(reader.generation, together, source) if together else [Result([])] * len(some)
+        # Planning for one query looks further when its cells fall short.
+        alone = [row for row, result in enumerate(found) if not together or (len(result.hits) < k and not filters)]
+        with ThreadPoolExecutor(_THREADS) as pool:
+            for row, result in zip(alone, pool.map(search_one, some[alone]), strict=True):
+                found[row] = result
+        results += found
+    reader.generation.verify()
+    return results
+
+
+def exact(generation: Generation, queries: Floats, k: int, filters: Sequence[Json] = ()) -> Leaders:
+    """Compare every query with every matching document."""
+    leaders = Leaders(queries, k, object)
+    for block in generation.blocks(filters):
+        leaders.challenge(block.vectors, np.array(block.ids, object))
+    return leaders
+
+
+def _filtered(reader: Reader, queries: Floats, k: int, filters: Sequence[Json]) -> Leaders | None:
+    cost = reader.recent_count(filters) * (1 + len(queries) / _PAIRS_PER_READ)
+    return exact(reader.generation, queries, k, filters) if cost < 2 * _READS_PER_QUERY * len(queries) else None
+
+
+def _unfiltered(generation: Generation, queries: Floats, k: int, effort: float) -> Leaders | None:
+    model = generation.model
+    step = max(1, _ROUTES_AT_ONCE // len(model.tags))
+    routes = [model.route(queries[start : start + step], max(k, 10), effort) for start in range(0, len(queries), step)]
+    asking = np.concatenate([rows + number * step for number, (rows, _) in enumerate(routes)])
+    cells = np.concatenate([cells for _, cells in routes])
+    order = cells.argsort(kind="stable")
+    needed, starts = np.unique(cells[order], return_index=True)
+    if model.counts[needed].sum() > _READS_PER_QUERY * len(queries):
+        return None
+
+    askers = {model.tags[cell]: rows for cell, rows in zip(needed, np.split(asking[order], starts[1:]), strict=True)}
+    leaders = Leaders(queries, k, object)
+    for block in _read_ahead(generation, needed):
+        ids = np.array(block.ids, object)
+        tags, members = np.unique(block.cells, return_inverse=True)
+        for number, tag in enumerate(tags):
+            leaders.challenge(block.vectors[members == number], ids[members == number], askers[tag])
+    return leaders
+
+
+def _read_ahead(generation: Generation, cells: Ints) -> Iterator[Block]:
+    """Yield the cells' documents, fetching the next while these are scored."""
+    model = generation.model
+    reads = model.counts[cells].cumsum() // _DOCUMENTS_PER_READ
+    groups = np.split(cells, np.flatnonzero(np.diff(reads)) + 1)
+    lookups = ({"terms": {generation.cell_field: [model.tags[cell] for cell in group]}} for group in groups)
+    blocks = chain.from_iterable(generation.blocks([lookup]) for lookup in lookups)
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, blocks, None)
+        while (block := coming.result()) is not None:
+            coming = pool.submit(next, blocks, None)
+            yield block
+
+
+def _results(generation: Generation, leaders: Leaders, source: Json | bool) -> list[Result]:
+    names, distances = leaders.standings()
+    found = np.isfinite(distances)
+    sources = generation.sources(set(names[found]), source)
+    scores = np.vectorize(similarity)(distances, generation.manifest.metric)
+    return [
+        Result([Hit(id, score, sources[id]) for id, score in zip(ids, row, strict=True) if id in sources])
+        for ids, row in zip(names.tolist(), scores.tolist(), strict=True)
+    ]

@@ -1,0 +1,130 @@
+"""Choosing which documents a query scans."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from quadlens.model import nodes
+from quadlens.plugin.generation import MAX_RESULT_WINDOW
+from quadlens.query.question import Strategy
+from quadlens.query.results import Match
+from quadlens.query.scoring import Scorer, Shortlist
+from quadlens.query.session import Session, restrict
+from quadlens.schemas import fields
+from quadlens.schemas.arrays import Floats, Json
+
+# In multiples of an unfiltered query's candidates: a filter with this few matches is scanned whole,
+_SCAN_WHOLE = 2
+# and a search that has scanned this many stops widening.
+_AMPLE = 8
+# A filtered search scans this many times as far as its hits lie, since hits near the edge imply more beyond it.
+_MARGIN = 2.5
+_TIED_TAIL = 3
+
+
+class Router:
+    """Ranks by looks, with one strategy and effort."""
+
+    def __init__(self, session: Session, query: Floats, strategy: Strategy = "landmark", effort: float = 1.0):
+        self._session = session
+        self._generation = session.reader.generation
+        self._model = self._generation.model
+        self._strategy = strategy
+        self._effort = effort
+        self.scorer = Scorer(session, query)
+
+    def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[Json]) -> list[Match]:
+        """Return the nearest `size` documents, reaching as far as the nearest `depth` need.
+
+        Fewer come back only when no more match.
+        """
+        if self._strategy == "landmark":
+            return self._by_landmarks(size, depth, filters, excluded)
+        selection = restrict([self._generation.searchable, *filters], excluded)
+        if self._strategy != "exact":
+            selection = restrict([selection, {"terms": {fields.TAGS: self._paper_nodes(selection, depth)}}])
+        return self.scorer.nearest(selection, size).matches
+
+    def first_request(self, size: int, filters: Sequence[Json], excluded: Sequence[Json]) -> Json:
+        """Return the request with which the landmark strategy would start, for others to send."""
+        selection, shortlist = self._plan(self._first_share(size, filters), self._window(size), filters, excluded)
+        return self.scorer.request(selection, size, shortlist)
+
+    def _by_landmarks(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[Json]) -> list[Match]:
+        share, window = self._first_share(depth, filters), self._window(depth)
+        values = [self._generation.cell_field] if filters else []
+        while True:
+            selection, shortlist = self._plan(share, window, filters, excluded)
+            matches, scanned = self.scorer.nearest(selection, size, shortlist, *values)
+            if len(matches) < size:
+                needed = 4 * share
+            elif filters and scanned < _AMPLE * self._share(depth) * self._session.reader.recent_count([]):
+                needed = _MARGIN * self._position(matches)
+            else:
+                needed = 0
+            if share < min(needed, 1):
+                share = max(needed, 2 * share)
+            elif window < min(scanned, MAX_RESULT_WINDOW) and _ends_in_copies(matches):
+                window = MAX_RESULT_WINDOW  # Copies of one picture may have crowded others out of the shortlist.
+            else:
+                return matches
+
+    def _plan(
+        self, share: float, window: int, filters: Sequence[Json], excluded: Sequence[Json]
+    ) -> tuple[Json, Shortlist]:
+        cells = self._model.cells(self.scorer.probe, share)
+        tags = self._model.tags
+        probed = [tags[cell] for cell in cells.tolist()]
+        self._note(probed)
+        lookup = {"terms": {self._generation.cell_field: probed}}
+        selection = restrict([lookup if len(cells) < len(tags) else self._generation.searchable, *filters], excluded)
+        return selection, Shortlist(cells, window)
+
+    def _share(self, depth: float) -> float:
+        return self._effort * self._model.reach(self.scorer.probe).share(depth)
+
+    def _window(self, depth: int) -> int:
+        window = self._model.reach(self.scorer.probe).rescored(depth) * math.sqrt(self._effort)
+        return min(max(round(window), depth), MAX_RESULT_WINDOW)
+
+    def _first_share(self, depth: int, filters: Sequence[Json]) -> float:
+        if not filters:
+            return self._share(depth)
+        matches, total = self._session.reader.recent_count(filters), self._session.reader.recent_count([])
+        if matches <= _SCAN_WHOLE * self._share(depth) * total:
+            return 1.0
+        # Under a filter that passes one in ten, the nearest 10 lie among the nearest 100.
+        return self._share(depth * total / matches)
+
+    def _position(self, matches: list[Match]) -> float:
+        """Return the share of the collection that lies ahead of most hits, in the order of scanning."""
+        order = self.scorer.probe.order
+        through = np.empty(len(order))
+        through[order] = self._model.weights[order].cumsum()
+        cells = [self._model.landmark_of[match.value(self._generation.cell_field)] for match in matches]
+        return float(np.sort(through[cells])[len(cells) * 3 // 4])
+
+    def _paper_nodes(self, selection: Json, depth: int) -> list[str]:
+        def count(tags: list[str]) -> dict[str, int]:
+            counted = {"terms": {"field": fields.TAGS, "include": tags, "size": len(tags)}}
+            query = restrict([selection, {"terms": {fields.TAGS: tags}}])
+            reply = self._session.search({"size": 0, "query": query, "aggs": {"nodes": counted}})
+            return {bucket["key"]: bucket["doc_count"] for bucket in reply["aggregations"]["nodes"]["buckets"]}
+
+        choose = nodes.window if self._strategy == "window" else nodes.distance
+        x, y = self._model.project(self.scorer.query[None])[0]
+        wanted = max(round(self._share(depth) * self._session.reader.recent_count([])), depth)
+        tags = choose(nodes.Tree(count), (x, y), wanted)
+        self._note(tags)
+        return tags
+
+    def _note(self, tags: list[str]) -> None:
+        if explanation := self._session.explanation:
+            explanation.cells = list(dict.fromkeys(explanation.cells + tags))
+
+
+def _ends_in_copies(matches: list[Match]) -> bool:
+    """Whether the last few tie, at a distance that another document could beat."""
+    tail = {match.distance for match in matches[-_TIED_TAIL:]}
+    return len(matches) >= _TIED_TAIL and len(tail) == 1 and tail != {0}

@@ -1,0 +1,135 @@
+"""Ranking the documents that a plan selects: in the engine where it runs scripts, otherwise here."""
+
+import zlib
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from quadlens.errors import EngineError
+from quadlens.model.codec import Probe
+from quadlens.model.landmarks import squared_norms
+from quadlens.plugin import scripts
+from quadlens.progress import log
+from quadlens.query.results import Match, similarity
+from quadlens.query.session import Session, with_keys
+from quadlens.schemas import fields, vectors
+from quadlens.schemas.arrays import Floats, Ints, Json
+
+# No error type sets these refusals apart from other bad requests.
+_SCRIPT_REFUSALS = (
+    "script_lang not supported",
+    "cannot execute [inline] scripts",
+    "cannot execute scripts using",
+    "[script score] queries cannot be executed",
+)
+
+
+class Shortlist(NamedTuple):
+    """Rank the documents of `cells` by their codes first, and only the best `window` exactly."""
+
+    cells: Ints
+    window: int
+
+
+class Scored(NamedTuple):
+    """The nearest documents, nearest first, and how many were scanned."""
+
+    matches: list[Match]
+    scanned: int
+
+
+class Scorer:
+    """Finds the documents nearest to one query vector."""
+
+    def __init__(self, session: Session, query: Floats):
+        self._session = session
+        self._generation = session.reader.generation
+        self._codec = self._generation.model.codec
+        self.query = query
+        # Replicas break ties differently, so every page of a query asks the same ones.
+        session.preference = f"q{zlib.crc32(query.tobytes())}"
+
+    @cached_property
+    def probe(self) -> Probe:
+        """The query, prepared for routing and for ranking codes."""
+        return self._codec.probe(self.query)
+
+    def nearest(self, selection: Json, size: int, shortlist: Shortlist | None = None, *values: str) -> Scored:
+        """Return the `size` nearest of the searchable documents that `selection` matches, with these doc values."""
+        session = self._session
+        scored = self._in_engine(selection, size, shortlist, values) if session.reader.scripts else None
+        scored = scored or self._in_client(selection, size, shortlist, values)
+        if session.explanation:
+            session.explanation.candidates += scored.scanned
+            session.explanation.scored_by = "engine" if session.reader.scripts else "client"
+        return scored
+
+    def request(self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...] = ()) -> Json:
+        """Return the one request that does it all in the engine."""
+        exact = scripts.exact(self.query, self._codec)
+        body = {"size": size, "track_total_hits": True, **self._session.returning(*values)}
+        if shortlist is None:
+            return {**body, "query": _scripted(selection, exact)}
+        adc = scripts.adc(self.probe, shortlist.cells, self._generation.manifest.generation)
+        rescore = {"rescore_query": _scripted({"match_all": {}}, exact), "query_weight": 0}
+        return {
+            **body,
+            "query": _scripted(selection, adc),
+            "rescore": {"window_size": shortlist.window, "query": rescore},
+        }
+
+    def _in_engine(
+        self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...]
+    ) -> Scored | None:
+        try:
+            found = self._session.search(self.request(selection, size, shortlist, values))["hits"]
+        except EngineError as error:
+            if not any(refusal in str(error.body) for refusal in _SCRIPT_REFUSALS):
+                raise
+            log.debug("The cluster runs no scoring scripts, so codes are scored in the client.")
+            self._session.reader.scripts = False
+            return None
+        matches = [self._match(hit, scripts.squared_distance(hit["_score"], self._codec)) for hit in found["hits"]]
+        return Scored(matches, found["total"]["value"])
+
+    def _in_client(self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...]) -> Scored:
+        query = vectors.restore(vectors.quantize(self.query[None]))  # As the script sees it
+        scanned = None
+        if shortlist is not None:
+            code_field = self._generation.code_field
+            best, scanned = self._best(
+                selection, code_field, shortlist.window, lambda codes: self.probe.estimate(vectors.from_base64(codes))
+            )
+            selection = with_keys(list(best))
+        best, rescored = self._best(
+            selection, fields.VECTOR, size, lambda rows: squared_norms(vectors.read(rows) - query)
+        )
+        body = {"query": with_keys(list(best)), "size": size, **self._session.returning(*values)}
+        documents = {hit["_id"]: hit for hit in self._session.search(body)["hits"]["hits"]}
+        matches = [self._match(documents[key], distance) for key, distance in best.items() if key in documents]
+        return Scored(matches, rescored if scanned is None else scanned)
+
+    def _best(
+        self, selection: Json, field: str, size: int, cost: Callable[[Iterator[str]], Floats]
+    ) -> tuple[dict[str, float], int]:
+        """Return the `_id`s whose field costs least, cheapest first, and the number of documents read."""
+        body = {"query": selection, "stored_fields": "_none_", "docvalue_fields": [fields.ID, field]}
+        if self._session.explanation:
+            self._session.explanation.requests.append(body)
+        best: list[tuple[float, str]] = []
+        scanned = 0
+        for hits in self._generation.scan(body):
+            costs = cost(hit["fields"][field][0] for hit in hits)
+            contenders = np.flatnonzero(costs <= np.sort(costs)[:size][-1]).tolist()
+            best = sorted(best + [(float(costs[row]), hits[row]["fields"][fields.ID][0]) for row in contenders])[:size]
+            scanned += len(hits)
+        return {self._generation.key(id): value for value, id in best}, scanned
+
+    def _match(self, document: Json, distance: float) -> Match:
+        return Match(document, similarity(distance, self._codec.metric), distance)
+
+
+def _scripted(query: Json, script: Json) -> Json:
+    return {"script_score": {"query": query, "script": script}}

@@ -1,0 +1,106 @@
+"""One search's conversation with the engine."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import orjson
+from cachetools import TTLCache
+
+from quadlens.plugin.columns import Columns
+from quadlens.plugin.generation import Generation
+from quadlens.query.results import Explanation, Hit, Match, similarity
+from quadlens.schemas import fields
+from quadlens.schemas.arrays import Json
+
+_COUNT_SECONDS = 60
+
+
+class Reader:
+    """A generation, and what its searches learn and share."""
+
+    def __init__(self, generation: Generation, *, scripts: bool = True):
+        self.generation = generation
+        self.scripts = scripts  # False once the cluster has refused one
+        self._counts: TTLCache[bytes, int] = TTLCache(1024, _COUNT_SECONDS)
+        self._lock = threading.Lock()
+
+    @cached_property
+    def columns(self) -> Columns:
+        """The mapped fields."""
+        return Columns(self.generation.mappings)
+
+    def recent_count(self, filters: Sequence[Json]) -> int:
+        """Return how many searchable documents pass. It may be a minute old, so it only guides a plan."""
+        key = orjson.dumps(filters, default=str)
+        with self._lock:
+            count = self._counts.get(key)
+        if count is None:
+            count = self.generation.count(restrict([self.generation.searchable, *filters]))
+            with self._lock:
+                self._counts[key] = count
+        return count
+
+    def hits(self, matches: Sequence[Match]) -> list[Hit]:
+        """Return matches as users see them."""
+        generation = self.generation
+        hashed = [] if generation.manifest.attached else [m.key for m in matches if fields.is_hashed(m.key)]
+        named = generation.fetch(hashed, {"includes": [fields.ID]})
+        hits = []
+        for match in matches:
+            id = named[match.key]["_source"][fields.ROOT]["id"] if match.key in named else match.key
+            fused = match.distance is not None and match.text_score is not None
+            looks = similarity(match.distance or 0, generation.manifest.metric) if fused else None
+            hits.append(Hit(id, match.score, match.document.get("_source", {}), looks, match.text_score))
+        return hits
+
+
+@dataclass
+class Session:
+    """What each request of one search asks to get back, and the record kept for `explain`."""
+
+    reader: Reader
+    source: Json | bool
+    values: list[str] = field(default_factory=list)  # Doc values to fetch with each hit
+    explanation: Explanation | None = None
+    preference: str = ""
+
+    def search(self, body: Json) -> Json:
+        """Send a request as it is."""
+        if self.explanation:
+            self.explanation.requests.append(orjson.loads(orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)))
+        return self.reader.generation.search(body, **({"preference": self.preference} if self.preference else {}))
+
+    def returning(self, *values: str) -> Json:
+        """Return the part of a request that says what a hit holds."""
+        wanted = list(dict.fromkeys([*self.values, *values]))
+        return {"_source": self.source, "docvalue_fields": wanted} if wanted else {"_source": self.source}
+
+    @contextmanager
+    def stage(self, name: str) -> Iterator[None]:
+        """Add the time that a block takes to a stage's total."""
+        start = time.perf_counter()
+        yield
+        if self.explanation:
+            times = self.explanation.milliseconds
+            times[name] = round(times.get(name, 0) + 1000 * (time.perf_counter() - start), 3)
+
+
+def restrict(filters: Sequence[Json], excluded: Sequence[Json] = ()) -> Json:
+    """Return the query for documents that pass every filter and match nothing excluded."""
+    return {"bool": {"filter": filters, "must_not": excluded} if excluded else {"filter": filters}}
+
+
+def with_keys(keys: Sequence[str]) -> Json:
+    """Return the query for these `_id`s."""
+    return {"ids": {"values": keys}}
+
+
+def source_filter(wanted: Sequence[str] | None) -> Json | bool:
+    """Return the `_source` filter for a search's `fields`. None means all but the bulky and internal ones."""
+    if wanted is None:
+        return {"excludes": [*fields.INTERNAL, fields.THUMBNAIL]}
+    return {"includes": list(wanted), "excludes": fields.INTERNAL} if wanted else False
