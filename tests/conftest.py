@@ -1,14 +1,16 @@
 """The engine that tests run against: the cluster at `QUADLENS_TEST_URL`, the one `--engine` names, or a local one."""
 
+import itertools
 import os
+import secrets
 from functools import partial
 
 import pytest
 
-from quadlens.errors import EngineError
+from quadlens import Collection, EngineError
 from quadlens.plugin.connection import connect
 from quadlens.plugin.local import service
-from tests import engines
+from tests import engines, samples
 
 ELASTICSEARCH = {"elasticsearch-9": engines.ELASTICSEARCH_9, "elasticsearch-8": engines.ELASTICSEARCH_8}
 ENGINES = {
@@ -72,3 +74,27 @@ def secured(pytestconfig):
         pytest.skip("runs with `make test-elasticsearch`")
     with engines.elasticsearch(version, secure=True) as node:
         yield node
+
+
+@pytest.fixture(scope="session")
+def new_collection(engine):
+    """Return a function that gives a `Collection` with an unused name. All are deleted at the end."""
+    prefix = f"test-{secrets.token_hex(3)}"
+    numbers = itertools.count()
+    yield lambda **options: Collection(f"{prefix}-{next(numbers)}", engine, **options)
+    for index in engine.request("GET", f"/quadlens.{prefix}-*/_alias"):
+        engine.request("DELETE", f"/{index}")
+
+
+@pytest.fixture(scope="session")
+def shop(new_collection):
+    """6,000 vectors with metadata. Tests only read it."""
+    return samples.Shop.build(new_collection())
+
+
+@pytest.fixture(scope="session")
+def gallery(new_collection):
+    """The demo's pictures under the quick `Palette` embedder. Tests only read it."""
+    collection = new_collection(embedder=samples.Palette())
+    collection.add_images(samples.PICTURES, samples.PICTURES / "catalog.csv")
+    return collection

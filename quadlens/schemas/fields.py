@@ -19,7 +19,7 @@ LOCATION = "quadlens.location"
 THUMBNAIL = "quadlens.thumbnail"
 
 # What a hit leaves out of its source: bulky, or of use to quadlens alone.
-INTERNAL = [VECTOR, TAGS, POINT, CONTENT, DIGEST, "quadlens.columns", "quadlens.code_*"]
+INTERNAL = [VECTOR, TAGS, POINT, CONTENT, DIGEST, "quadlens.columns", "quadlens.cell_*", "quadlens.code_*"]
 
 MAX_ID_BYTES = 512
 _HASHED = "sha256:"
