@@ -1,0 +1,1 @@
+"""The explorer: one page for searching a collection and seeing it as a map."""
