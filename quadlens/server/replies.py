@@ -1,0 +1,52 @@
+"""Replies and errors in the engine's shape."""
+
+from typing import Any
+
+import orjson
+from starlette.responses import Response
+
+from quadlens.errors import EngineError, InputError, NotFound, QuadlensError, Unreachable
+from quadlens.progress import log
+from quadlens.schemas.arrays import Json
+
+
+class Refusal(EngineError):
+    """A request that the gateway turns down, with the status and error type that an engine would use."""
+
+    def __init__(self, status: int, kind: str, reason: str):
+        super().__init__(reason, status=status, kinds=frozenset({kind}), body=_shaped(status, kind, reason))
+
+
+def json_reply(content: Any, status: int = 200, *, pretty: bool = False) -> Response:
+    """Return JSON."""
+    options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE if pretty else 0
+    return Response(orjson.dumps(content, option=options), status, media_type="application/json")
+
+
+def error_reply(error: QuadlensError) -> Response:
+    """Return an error as a whole reply."""
+    body = error_body(error)
+    reply = json_reply(body, body["status"])
+    if reply.status_code == 401:  # Makes a browser ask for a login.
+        reply.headers["www-authenticate"] = 'Basic realm="quadlens", charset="UTF-8"'
+    return reply
+
+
+def error_body(error: QuadlensError) -> Json:
+    """Return an object with `error` and `status`. The engine's own refusals pass unchanged."""
+    if isinstance(error, EngineError) and isinstance(error.body, dict) and "error" in error.body:
+        return {**error.body, "status": error.status}
+    if isinstance(error, InputError):
+        return _shaped(400, "illegal_argument_exception", str(error))
+    if isinstance(error, NotFound):
+        return _shaped(404, "resource_not_found_exception", str(error))
+    # These messages may hold the engine's address, which is for the operator alone.
+    log.warning("%s", error)
+    status = error.status if isinstance(error, EngineError) else 503 if isinstance(error, Unreachable) else 500
+    kind = "security_exception" if status in (401, 403) else "exception"
+    return _shaped(status, kind, "The engine gave no usable answer. The gateway's log has the cause.")
+
+
+def _shaped(status: int, kind: str, reason: str) -> Json:
+    cause = {"type": kind, "reason": reason}
+    return {"error": {"root_cause": [cause], **cause}, "status": status}
