@@ -1,0 +1,61 @@
+// Fetching the tiles in view, and keeping the latest.
+
+import { ask } from "../api.js";
+import { clamp } from "./camera.js";
+import { addSprites } from "./sprites.js";
+
+const LEVELS = 3; // A tile holds the cells this far below it.
+const DEEPEST = 10;
+const MIN_CELL_PIXELS = 36;
+const SPARE_TILES = 24;
+
+/** The depth of the cells to draw where the camera is heading, and the tiles that hold them. */
+export function inView(camera) {
+  const depth = clamp(Math.floor(Math.log2(camera.scale(camera.goal) / MIN_CELL_PIXELS)), LEVELS, DEEPEST);
+  const zoom = depth - LEVELS;
+  const tileAt = (left, top) =>
+    camera.toMap(left, top, camera.goal).map((value) => clamp(Math.floor(value * 2 ** zoom), 0, 2 ** zoom - 1));
+  const [[west, north], [east, south]] = [tileAt(0, 0), tileAt(camera.width, camera.height)];
+  const names = [];
+  for (let row = north; row <= south; row++) {
+    for (let column = west; column <= east; column++) names.push(`${zoom}/${column}/${row}`);
+  }
+  return { depth, names };
+}
+
+export class Tiles {
+  #kept = new Map(); // Least recently used first
+
+  /** Returns the cells of some tiles. Requests for any other tile are dropped. */
+  async cells(names, query) {
+    const keys = names.map((name) => `${name}?${query}`);
+    const tiles = names.map((name, place) => this.#use(keys[place], name, query));
+    for (const [key, tile] of this.#kept) {
+      if (keys.includes(key) || (tile.loaded && this.#kept.size <= keys.length + SPARE_TILES)) continue;
+      tile.request.abort();
+      this.#kept.delete(key);
+    }
+    return (await Promise.all(tiles.map((tile) => tile.cells))).flat();
+  }
+
+  #use(key, name, query) {
+    const known = this.#kept.get(key);
+    const tile = known && !known.failed ? known : load(name, query);
+    this.#kept.delete(key);
+    this.#kept.set(key, tile);
+    return tile;
+  }
+}
+
+function load(name, query) {
+  const tile = { request: new AbortController() };
+  tile.cells = ask(`tiles/${name}`, query, { signal: tile.request.signal }).then(async ({ cells }) => {
+    await addSprites(cells.flatMap((cell) => cell.pictures));
+    return cells;
+  });
+  tile.cells.then(
+    () => (tile.loaded = true),
+    () => (tile.failed = true),
+  );
+  return tile;
+}
