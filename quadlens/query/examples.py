@@ -12,6 +12,7 @@ from cachetools import LRUCache
 
 from quadlens.errors import InputError, NotFound, UnreadableImage
 from quadlens.plugin.generation import Generation
+from quadlens.query import warm
 from quadlens.query.question import Question, weighted
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats
@@ -38,27 +39,35 @@ class Embeddings:
         """Return a description's vector."""
         if not isinstance(text, str) or not text.strip():
             raise InputError("The description is blank. Say in a few words what the pictures should show.")
-        return self._once((manifest.fingerprint, text), lambda: encoder_for(manifest, self.custom).embed_texts([text]))
+        return self._once((manifest.fingerprint, text), lambda: self._embed_text(manifest, text))
 
     def of_picture(self, manifest: Manifest, picture: Any, crop: tuple[int, int, int, int] | None) -> Floats:
         """Return the vector of a file, its bytes or a PIL image, or of part of one."""
         source = Path(picture).expanduser() if isinstance(picture, str | os.PathLike) else picture
-
-        def embed() -> Floats:
-            encoder = encoder_for(manifest, self.custom)
-            return encoder.embed_pictures([encoder.decode(source, crop=crop)])
-
         try:
-            return self._once((manifest.fingerprint, _content(source), crop and tuple(crop)), embed)
+            key = (manifest.fingerprint, _content(source), crop and tuple(crop))
+            return self._once(key, lambda: self._embed_picture(manifest, source, crop))
         except (OSError, UnreadableImage) as error:
             name = source if isinstance(source, Path) else "the picture"
             raise UnreadableImage(f"Cannot search with {name}: {getattr(error, 'strerror', None) or error}") from None
+
+    def _embed_text(self, manifest: Manifest, text: str) -> Floats:
+        if self.custom is None and (vector := warm.embed(manifest, text)) is not None:
+            return vector
+        return np.asarray(encoder_for(manifest, self.custom).embed_texts([text])[0])
+
+    def _embed_picture(self, manifest: Manifest, source: Any, crop: tuple[int, int, int, int] | None) -> Floats:
+        sendable = self.custom is None and isinstance(source, Path | bytes)
+        if sendable and (vector := warm.embed(manifest, source, crop)) is not None:
+            return vector
+        encoder = encoder_for(manifest, self.custom)
+        return np.asarray(encoder.embed_pictures([encoder.decode(source, crop=crop)])[0])
 
     def _once(self, key: Hashable, embed: Callable[[], Floats]) -> Floats:
         with self._lock:
             vector = self._known.get(key)
         if vector is None:
-            vector = embed()[0]
+            vector = embed()
             with self._lock:
                 self._known[key] = vector
         return vector
