@@ -1,4 +1,4 @@
-"""The two Painless scripts, and their parameters.
+"""The Painless scripts, and their parameters.
 
 They are inline, so they need no cluster privilege, and use only what both engines allow. A table
 travels as one String, which parses and indexes far quicker than a list of numbers.
@@ -60,22 +60,44 @@ _ADC = _one_line("""
     return estimate < 0 ? 1 - estimate : 1 / (1 + estimate);
 """)
 
-# Reads schemas.vectors' stored form.
-_EXACT = _one_line("""
+# Reads schemas.vectors' stored form. The query comes in one of the two forms below.
+_DISTANCE = """
     BytesRef vector = doc['%(vector)s'].value;
     byte[] bytes = vector.bytes;
     int at = vector.offset;
-    double ratio = Math.scalb(1.0, (bytes[at] & 255 | bytes[at + 1] << 8) - (int) params.exponent);
-    String query = params.query;
-    int dimension = query.length();
+    %(open)s
+    double ratio = Math.scalb(1.0, (bytes[at] & 255 | bytes[at + 1] << 8) - exponent);
     double sum = 0;
     for (int i = 0; i < dimension; i++) {
         at += 2;
-        double gap = (bytes[at] & 255 | bytes[at + 1] << 8) * ratio - (query.charAt(i) - %(zero)d);
+        double gap = (bytes[at] & 255 | bytes[at + 1] << 8) * ratio - (%(level)s);
         sum += gap * gap;
     }
-    return 1 / (1 + sum * (double) params.weight);
-""") % {"vector": fields.VECTOR, "zero": _ZERO_LEVEL}
+    return 1 / (1 + sum * %(weight)s);
+"""
+_QUERY_AS_TEXT = {
+    "open": """
+        String query = params.query;
+        int exponent = (int) params.exponent;
+        int dimension = query.length();
+    """,
+    "level": f"query.charAt(i) - {_ZERO_LEVEL}",
+    "weight": "(double) params.weight",
+}
+_QUERY_AS_STORED = {
+    "open": """
+        byte[] query = Base64.getDecoder().decode((String) params.query);
+        if (query.length != vector.length) {
+            throw new IllegalArgumentException('The example holds no vector of this collection.');
+        }
+        int exponent = query[0] & 255 | query[1] << 8;
+        int dimension = (query.length >> 1) - 1;
+    """,
+    "level": "query[2 * i + 2] & 255 | query[2 * i + 3] << 8",
+    "weight": "Math.scalb((double) params.weight, 2 * exponent)",
+}
+_EXACT = _one_line(_DISTANCE % {"vector": fields.VECTOR, **_QUERY_AS_TEXT})
+_EXACT_TO_STORED = _one_line(_DISTANCE % {"vector": fields.VECTOR, **_QUERY_AS_STORED})
 
 
 def adc(probe: Probe, cells: Ints, generation: str) -> Json:
@@ -106,6 +128,11 @@ def exact(query: Floats, codec: Codec) -> Json:
         "weight": 4.0**exponent / _unit(codec),
     }
     return {"source": _EXACT, "params": parameters}
+
+
+def exact_to_stored(stored: str, codec: Codec) -> Json:
+    """Return the script that scores as `exact` does, for a query given as a document's stored vector, in Base64."""
+    return {"source": _EXACT_TO_STORED, "params": {"query": stored, "weight": 1 / _unit(codec)}}
 
 
 def squared_distance(score: float, codec: Codec) -> float:
