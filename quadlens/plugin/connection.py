@@ -123,7 +123,7 @@ class Engine:
             else:
                 pool.mark_live(node)
                 return meta.status, content
-        raise Unreachable(f"Cannot reach the engine at {self.url}: {_explain(failure)}") from failure
+        raise Unreachable(f"Cannot reach the engine at {self.url}: {explain(failure)}") from failure
 
 
 def connect(
@@ -235,7 +235,8 @@ def _may_still_be_running(error: elastic_transport.TransportError) -> bool:
     return isinstance(error, elastic_transport.ConnectionTimeout) and not never_connected
 
 
-def _explain(error: BaseException) -> str:
+def explain(error: BaseException) -> str:
+    """Say why a host could not be reached, and what to check."""
     is_tls = isinstance(error, elastic_transport.TlsError)
     while cause := error.__cause__ or error.__context__:
         error = cause
