@@ -1,0 +1,1 @@
+"""Saved objects that show a collection in Kibana, and their import."""
