@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from quadlens.cli import demo, engine, index, inspect, manage, search
+from quadlens.cli import attach, demo, engine, index, inspect, kibana, manage, search, serve, template
 from quadlens.errors import QuadlensError
 
 
@@ -52,6 +52,10 @@ for command in (
     inspect.status,
     manage.refit,
     manage.delete,
+    attach.attach,
+    kibana.kibana,
+    template.template,
+    serve.serve,
     engine.engine,
 ):
     main.add_command(command)

@@ -9,8 +9,8 @@ from starlette.requests import Request
 from quadlens.collection import Collection
 from quadlens.errors import InputError, NotFound
 from quadlens.plugin.connection import Engine
-from quadlens.query.examples import Embeddings
 from quadlens.schemas import fields
+from quadlens.server.embedding import WarmEmbeddings
 from quadlens.server.guard import is_local
 from quadlens.server.replies import Refusal
 
@@ -20,7 +20,7 @@ _OPEN_COLLECTIONS = 256
 class _Served(Collection):
     """A collection that shares the server's models."""
 
-    def __init__(self, name: str, engine: Engine, embeddings: Embeddings):
+    def __init__(self, name: str, engine: Engine, embeddings: WarmEmbeddings):
         super().__init__(name, engine)
         self._embeddings = embeddings
 
@@ -31,7 +31,7 @@ class Gateway:
     A request of None stands for the server itself.
     """
 
-    def __init__(self, engine: Engine, embeddings: Embeddings, only: str | None = None):
+    def __init__(self, engine: Engine, embeddings: WarmEmbeddings, only: str | None = None):
         self.embeddings = embeddings
         self.only = only
         self._engine = engine

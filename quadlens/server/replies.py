@@ -1,5 +1,6 @@
 """Replies and errors in the engine's shape."""
 
+import re
 from typing import Any
 
 import orjson
@@ -8,6 +9,9 @@ from starlette.responses import Response
 from quadlens.errors import EngineError, InputError, NotFound, QuadlensError, Unreachable
 from quadlens.progress import log
 from quadlens.schemas.arrays import Json
+
+# It is for the operator alone: knowing it is all that it takes to write to the local engine.
+_ENGINE_ADDRESS = re.compile(r" at https?://\S+(?=\. )")
 
 
 class Refusal(EngineError):
@@ -39,8 +43,8 @@ def error_body(error: QuadlensError) -> Json:
     if isinstance(error, InputError):
         return _shaped(400, "illegal_argument_exception", str(error))
     if isinstance(error, NotFound):
-        return _shaped(404, "resource_not_found_exception", str(error))
-    # These messages may hold the engine's address, which is for the operator alone.
+        return _shaped(404, "resource_not_found_exception", _ENGINE_ADDRESS.sub("", str(error)))
+    # These messages may hold the engine's address too.
     log.warning("%s", error)
     status = error.status if isinstance(error, EngineError) else 503 if isinstance(error, Unreachable) else 500
     kind = "security_exception" if status in (401, 403) else "exception"

@@ -1,6 +1,5 @@
 """Servers for tests, each in a thread on a free loopback port."""
 
-import socket
 import threading
 from contextlib import ExitStack, contextmanager
 
@@ -8,14 +7,14 @@ import pytest
 import uvicorn
 
 from quadlens.server.app import create_app
+from quadlens.server.running import listen
 from tests import samples
 
 
 @contextmanager
 def _running(app, *more_sockets):
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", timeout_graceful_shutdown=2))
+    with listen("127.0.0.1", 0) as listener:
+        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=2))
         thread = threading.Thread(target=server.run, args=([listener, *more_sockets],), daemon=True)
         thread.start()
         try:
