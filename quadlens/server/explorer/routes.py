@@ -8,7 +8,6 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-import orjson
 from starlette.concurrency import run_in_threadpool
 from starlette.requests import Request
 from starlette.responses import FileResponse, Response
@@ -20,6 +19,7 @@ from quadlens.schemas.arrays import Json
 from quadlens.server.explorer import overview, results, tiles
 from quadlens.server.explorer.view import View
 from quadlens.server.limits import read_json
+from quadlens.server.replies import json_reply
 
 STATIC = Path(__file__).with_name("static")
 
@@ -77,7 +77,9 @@ def _answer(request: Request, answering: Callable[[Collection, View], Json]) -> 
 
 
 def _json(body: Json) -> Response:
-    return Response(orjson.dumps(body), headers=_HEADERS | {"Cache-Control": "no-store"}, media_type="application/json")
+    reply = json_reply(body)
+    reply.headers.update(_HEADERS | {"Cache-Control": "no-store"})
+    return reply
 
 
 ROUTES: list[BaseRoute] = [

@@ -1,4 +1,4 @@
-"""The map's tiles: a quadtree node, as the cells three levels below it. Their size does not grow with the collection."""
+"""The map's tiles: a quadtree node, as the cells three levels below it. A larger collection makes none larger."""
 
 import numpy as np
 

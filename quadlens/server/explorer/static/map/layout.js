@@ -5,15 +5,22 @@ const NEIGHBOURS = [[1, 0], [0, 1], [-1, 0], [0, -1], [1, 1], [-1, 1], [-1, -1],
 /** The middle of a quadtree node, given as depth, column and row. */
 export const centre = ([depth, column, row]) => [(column + 0.5) / 2 ** depth, (row + 0.5) / 2 ** depth];
 
+const keyOf = (column, row) => `${column}/${row}`;
+
+/** A node, or its ancestor if it lies deeper than `depth`. */
+export function atMost(depth, [itsDepth, column, row]) {
+  const levels = Math.max(itsDepth - depth, 0);
+  return [itsDepth - levels, column >> levels, row >> levels];
+}
+
 /**
  * Gives each cell its best marked picture, or else its first. Its other pictures fill the empty cells
  * around it, because landmarks leave most of the grid empty. The rule is local, so panning moves little.
  */
-export function layOut(depth, cells, marked) {
-  const keyOf = (column, row) => `${column}/${row}`;
+export function layOut(depth, cells, marked, probed) {
   const queues = new Map();
-  function queueAt([itsDepth, ...position]) {
-    const [column, row] = position.map((value) => value >> (itsDepth - depth));
+  function queueAt(place) {
+    const [, column, row] = atMost(depth, place);
     const key = keyOf(column, row);
     if (!queues.has(key)) queues.set(key, { column, row, count: 0, pictures: [] });
     return queues.get(key);
@@ -37,5 +44,6 @@ export function layOut(depth, cells, marked) {
     }
   }
   const crowdedOut = [...queues.values()].flatMap(({ pictures }) => pictures.filter(({ role }) => role));
-  return { depth, spots: [...spots.values()], crowdedOut, isMarked: marked.length > 0 };
+  const shaded = new Map(probed.map((place) => atMost(depth, place)).map((place) => [`${place}`, place]));
+  return { depth, spots: [...spots.values()], crowdedOut, probed: [...shaded.values()], isMarked: marked.length > 0 };
 }

@@ -4,14 +4,14 @@ import { $, counted, say } from "../dom.js";
 import * as state from "../state.js";
 import { Camera, WHOLE, clamp } from "./camera.js";
 import { listen } from "./gestures.js";
-import { centre, layOut } from "./layout.js";
+import { atMost, centre, layOut } from "./layout.js";
 import { Painter } from "./paint.js";
 import { addSprites } from "./sprites.js";
 import { Tiles, inView } from "./tiles.js";
 
 const FADE_MS = 180;
 const SAVE_MS = 300;
-const EMPTY = layOut(3, [], []);
+const EMPTY = layOut(3, [], [], []);
 const stillness = matchMedia("(prefers-reduced-motion: reduce)");
 
 export class PictureMap {
@@ -133,7 +133,7 @@ export class PictureMap {
     let problem = null;
     try {
       const [cells] = await Promise.all([this.#tiles.cells(names, this.#query), addSprites(this.#marked)]);
-      layout = layOut(depth, cells, this.#marked);
+      layout = layOut(depth, cells, this.#marked, this.#probed);
     } catch (error) {
       problem = error.message;
     }
@@ -158,8 +158,7 @@ export class PictureMap {
 
   #spotOf(hit) {
     const { depth, spots } = this.#layout;
-    const place = [depth, ...centre(hit.place).map((value) => value * 2 ** depth - 0.5)];
-    return spots.find(({ picture }) => picture.id === hit.id) ?? { place, picture: hit };
+    return spots.find(({ picture }) => picture.id === hit.id) ?? { place: atMost(depth, hit.place), picture: hit };
   }
 
   #redraw() {
@@ -175,10 +174,10 @@ export class PictureMap {
     const painter = this.#painter;
     const isMoving = this.#camera.advance(elapsed);
     const faded = stillness.matches ? 1 : Math.min((performance.now() - this.#fading.since) / FADE_MS, 1);
-    painter.background(this.#layout.depth, this.#probed);
+    painter.background(this.#layout);
     if (faded < 1) painter.pictures(this.#fading.layout, 1 - faded);
     painter.pictures(this.#layout, faded);
-    painter.marks(this.#layout, this.#probed);
+    painter.marks(this.#layout);
 
     const pointed = this.#pointer && this.#spotAt(this.#pointer);
     const lifted = pointed ?? (this.#pointedHit?.sprite && this.#spotOf(this.#pointedHit));

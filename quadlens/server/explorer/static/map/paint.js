@@ -5,7 +5,8 @@ import { ROUNDING } from "./sprites.js";
 
 const OWN_SIZE = 0.86;
 const GUEST_SIZE = 0.76;
-const UNMARKED_ALPHA = 0.5;
+const UNMARKED_ALPHA = 0.55;
+const PROBED_ALPHA = 0.55;
 
 export class Painter {
   #context;
@@ -28,10 +29,11 @@ export class Painter {
     return left > width || top > height || left < -side || top < -side ? null : [left, top, side];
   }
 
-  background(depth, probed) {
+  background({ depth, probed }) {
     const context = this.#context;
     const { width, height } = this.#camera;
     context.reset();
+    context.imageSmoothingQuality = "medium";
     context.scale(context.canvas.width / width, context.canvas.height / height);
 
     const step = this.#camera.scale() / 2 ** depth;
@@ -42,8 +44,11 @@ export class Painter {
       context.fillStyle = this.#colours.grid;
       context.fill();
     }
-    this.#traceCells(probed);
-    Object.assign(context, { fillStyle: this.#colours.probed, globalAlpha: 0.3 });
+    context.beginPath();
+    for (const box of probed.map((place) => this.#box(place))) if (box) context.rect(...box, box[2]);
+    Object.assign(context, { fillStyle: this.#colours.probed, strokeStyle: this.#colours.probed });
+    context.stroke();
+    context.globalAlpha = PROBED_ALPHA;
     context.fill();
   }
 
@@ -56,13 +61,9 @@ export class Painter {
     }
   }
 
-  marks({ spots, crowdedOut }, probed) {
-    const context = this.#context;
-    this.#traceCells(probed);
-    Object.assign(context, { strokeStyle: this.#colours.probed, lineWidth: 1, globalAlpha: 0.9 });
-    context.stroke();
-    context.globalAlpha = 1;
-    for (const { place, role } of crowdedOut) this.#dot(place, 3, this.#colours[role]);
+  marks({ spots, crowdedOut }) {
+    this.#context.globalAlpha = 1;
+    for (const { place, role } of crowdedOut) this.#dot(place, 2.5, this.#colours[role]);
     for (const spot of spots) {
       const { role, rank } = spot.picture;
       const box = role && this.#spotBox(spot);
@@ -92,14 +93,6 @@ export class Painter {
 
   #spotBox({ place, isGuest }) {
     return this.#box(place, isGuest ? GUEST_SIZE : OWN_SIZE);
-  }
-
-  #traceCells(places) {
-    this.#context.beginPath();
-    for (const place of places) {
-      const box = this.#box(place);
-      if (box) this.#context.rect(...box, box[2]);
-    }
   }
 
   #ring([left, top, side], colour, lineWidth) {

@@ -6,7 +6,7 @@ export const ROUNDING = 0.14;
 const SIDE = 112;
 const context = new OffscreenCanvas(SIDE, SIDE).getContext("2d", { willReadFrequently: true });
 
-async function decoded(thumbnail) {
+function decoded(thumbnail) {
   if (!thumbnail) return null;
   const image = Object.assign(new Image(), { src: thumbnail });
   return new Promise((resolve) => {
@@ -26,8 +26,10 @@ function sprite(image, { id, label }) {
     const [width, height] = [image.width * scale, image.height * scale];
     context.drawImage(image, (SIDE - width) / 2, (SIDE - height) / 2, width, height);
   } else {
-    Object.assign(context, { fillStyle: "#1c2024", font: "500 25px system-ui", textAlign: "center" });
-    context.fillText((label ?? id).slice(0, 11), SIDE / 2, SIDE / 2 + 9, SIDE - 10);
+    const text = (label ?? id).slice(0, 11);
+    const font = `500 ${text.length > 4 ? 26 : 36}px system-ui`;
+    Object.assign(context, { fillStyle: "#1c2024", font, textAlign: "center", textBaseline: "middle" });
+    context.fillText(text, SIDE / 2, SIDE / 2, SIDE - 10);
   }
   return context.canvas.transferToImageBitmap();
 }
