@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from quadlens.cli import sheet
 from quadlens.cli.index import print_report
@@ -57,6 +58,14 @@ def demo(index: str, model: str | None, url: str | None, as_json: bool) -> None:
         click.secho(f"\n$ {command} --index {index}", fg="cyan")
         print_hits(result.hits)
     click.echo(f"\nSee the pictures: {page.as_uri()}\n{_NEXT_STEPS}")
+    # A URL may hold a password, so it is not repeated.
+    cluster = " --url URL" if _is_typed("url") else ""
+    click.echo("\nOr explore these on a map. Run this, and open the address that it prints:\n")
+    click.echo(f"  quadlens serve --index {index}{cluster}")
+
+
+def _is_typed(option: str) -> bool:
+    return click.get_current_context().get_parameter_source(option) is ParameterSource.COMMANDLINE
 
 
 def _command(question: dict[str, Any]) -> str:
