@@ -4,6 +4,7 @@ import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 log = logging.getLogger("quadlens")
 
@@ -14,7 +15,8 @@ def progress(description: str, total: int | None, unit: str) -> Iterator[Callabl
     from tqdm import tqdm
 
     # A log file gets a line now and then, not ten a second.
-    interval = 0.1 if sys.stderr.isatty() else 15
+    interval = 0.1 if sys.stderr.isatty() else 30
     hidden = not log.isEnabledFor(logging.INFO) or total == 0
-    with tqdm(desc=description, total=total, unit=f" {unit}", disable=hidden, mininterval=interval, delay=0.5) as bar:
+    pace: dict[str, Any] = {"mininterval": interval, "maxinterval": 2 * interval, "delay": 0.5}
+    with tqdm(desc=description, total=total, unit=f" {unit}", disable=hidden, **pace) as bar:
         yield bar.update

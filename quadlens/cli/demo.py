@@ -16,7 +16,7 @@ SAMPLE = Path(__file__).with_name("sample")
 _HITS = 6
 _QUESTIONS: list[dict[str, Any]] = [
     {"image": SAMPLE / "mammals/tiger.webp"},
-    {"describe": "something to make music with"},
+    {"describe": "a musical instrument"},
     {"describe": "red", "filter": "category:food"},
 ]
 _NEXT_STEPS = """

@@ -43,19 +43,19 @@ def fit(vectors: Rows, *, size: int | None = None, descriptions: Floats | None =
         whole = Reach(np.ones(len(DEPTHS)), 2 * SMALL)
         return Model(codec, tiles, counts, whole, whole, horizon=np.inf)
 
-    near = vectors[chosen[:held_out]]
+    near, _ = _distinct(vectors, chosen[:held_out])
     far = _analogies(near, vectors, random) if descriptions is None else descriptions
     truth, _ = exact_neighbours(np.vstack([near, far]), vectors, DEPTHS[-1] + 1)
     weights = cell_weights(counts)
-    near_reach = Reach.measure(codec, weights, near, truth[:held_out, 1:], vectors)  # Each finds itself first.
-    far_reach = Reach.measure(codec, weights, far, truth[held_out:], vectors)
+    near_reach = Reach.measure(codec, weights, near, truth[: len(near), 1:], vectors)  # Each finds itself first.
+    far_reach = Reach.measure(codec, weights, far, truth[len(near) :], vectors)
     far_reach = Reach(np.maximum(far_reach.shares, near_reach.shares), max(far_reach.window, near_reach.window))
     horizon = float(np.quantile(codec.nearest(near)[1][:, 0], 0.995))
     return Model(codec, tiles, counts, near_reach, far_reach, horizon)
 
 
 def _distinct(vectors: Rows, rows: np.typing.NDArray[np.intp]) -> tuple[Floats, Floats]:
-    """Return the distinct vectors among some rows, and how often each occurs. Copies would waste landmarks."""
+    """Return the distinct vectors among some rows, and their counts. Copies would waste landmarks and flatter recall."""
     sample = np.empty((len(rows), vectors.matrix.shape[1]), np.float32)
     copies = np.zeros(len(rows))
     places: dict[int, int] = {}

@@ -1,8 +1,11 @@
 """The user's fields, as the mapping describes them, and filters over them."""
 
-from collections.abc import Iterator, Mapping, Sequence
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from fnmatch import fnmatchcase
 from functools import cached_property
+from typing import Any
 
 import orjson
 
@@ -13,6 +16,10 @@ from quadlens.schemas.arrays import Json
 _TEXT_TYPES = {"text", "match_only_text"}
 _UNGROUPABLE_TYPES = {*_TEXT_TYPES, "binary", "geo_point", "geo_shape", "dense_vector", "knn_vector"}
 _LISTED_NAMES = 12
+_COMPARISONS = {"term", "terms", "range", "match", "match_phrase", "prefix", "wildcard"}
+# Phrases, ranges and patterns may hold colons of their own. A name with an escape in it is left to the engine.
+_LUCENE_VALUE = re.compile(r'"(?:\\.|[^"\\])*"|[\[{][^\]}]*[\]}]|/(?:\\.|[^/\\])*/|\S*(?:\\.\S*)+')
+_LUCENE_FIELD = re.compile(r"(?:^|[\s(])[-+!]?(\w[\w.*-]*):")
 _QUERY_FAULTS = {"query_shard_exception", "parsing_exception", "x_content_parse_exception", "parse_exception"}
 
 
@@ -65,6 +72,7 @@ class Columns:
             if not given.strip():
                 raise InputError("A filter is blank. Write one such as brand:acme, or leave it out.")
             if not given.lstrip().startswith("{"):
+                self._check_filtered(_LUCENE_FIELD.findall(_LUCENE_VALUE.sub(" ", given)))
                 words_in = self.text or [fields.ID]
                 return {
                     "query_string": {"query": given, "fields": words_in, "default_operator": "AND", "lenient": False}
@@ -77,7 +85,24 @@ class Columns:
             raise InputError(
                 f'A filter is Lucene syntax or one Query DSL clause, such as {{"term": ...}}, not {given!r}.'
             )
-        return dict(given.get("query", given))
+        clause = dict(given.get("query", given))
+        self._check_filtered(_compared_fields(clause))
+        return clause
+
+    def _check_filtered(self, names: Iterable[str]) -> None:
+        """Refuse a misspelled field, which the engine would take to match nothing."""
+        for name in names:
+            if (
+                name not in self._mapped
+                and name[:1] != "_"
+                and not any(self._holds(known, name) for known in self._mapped)
+            ):
+                raise InputError(f"There is no field {name!r} to filter on. {_choices(self.groupable)}")
+
+    def _holds(self, known: str, name: str) -> bool:
+        """Whether a name is a pattern for a mapped field, the object around it, or a key inside a flattened one."""
+        is_key = name.startswith(f"{known}.") and "flat" in self.kind(known)
+        return is_key or known.startswith(f"{name}.") or fnmatchcase(known, name)
 
     def _exact(self, name: str) -> str | None:
         for candidate in (f"{name}.keyword", name, f"{name}.raw"):
@@ -99,6 +124,16 @@ def blaming(filters: Sequence[Json]) -> Iterator[None]:
                 "Write Lucene syntax, such as brand:acme AND price:[10 TO 20], or Query DSL as JSON."
             ) from None
         raise
+
+
+def _compared_fields(clause: Any) -> Iterator[str]:
+    """Yield the fields that the commonest clauses compare with a value, through any `bool`."""
+    for one in clause if isinstance(clause, list) else [clause]:
+        for kind, body in one.items() if isinstance(one, dict) else ():
+            if kind == "bool" and isinstance(body, dict):
+                yield from (name for part in body.values() for name in _compared_fields(part))
+            elif kind in _COMPARISONS and isinstance(body, dict):
+                yield from body.keys() - {"boost"}
 
 
 def _flatten(properties: Json, prefix: str = "") -> Iterator[tuple[str, Json]]:

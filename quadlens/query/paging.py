@@ -72,6 +72,7 @@ def ranking(
                 for quota in quotas:
                     quota.take(match)
                 yield match
-        if len(passing) < size:
+        # The next band looks further, so it may pass the least score even if the end of this one does not.
+        if len(band) < size or not passing:
             return
         seen += [match.key for match in band]
