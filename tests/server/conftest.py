@@ -14,7 +14,9 @@ from tests import samples
 @contextmanager
 def _running(app, *more_sockets):
     with listen("127.0.0.1", 0) as listener:
-        server = uvicorn.Server(uvicorn.Config(app, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=2))
+        server = uvicorn.Server(
+            uvicorn.Config(app, log_level="warning", proxy_headers=False, timeout_graceful_shutdown=2)
+        )
         thread = threading.Thread(target=server.run, args=([listener, *more_sockets],), daemon=True)
         thread.start()
         try:
