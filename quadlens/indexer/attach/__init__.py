@@ -1,0 +1,1 @@
+"""Image search added in place to an index that is the user's."""
