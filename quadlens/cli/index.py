@@ -27,8 +27,8 @@ _SHOWN_SKIPS = 20
     "--model", metavar="NAME", help="siglip2 (the default), dinov2, resnet18, classic, a hub name or a folder."
 )
 @click.option("--metric", type=click.Choice(["cosine", "l2"]), help="For --vectors.  [default: cosine]")
-@click.option("--prune", is_flag=True, help="Remove the pictures whose files are gone.")
-@click.option("--force", is_flag=True, help="Prune even if most of the files are gone.")
+@click.option("--prune", is_flag=True, help="Remove the pictures whose files are gone, and the fields of lost rows.")
+@click.option("--force", is_flag=True, help="Prune even if most of the files or rows are gone.")
 @click.option("--frames", type=click.Choice(["first", "all"]), default="first", help="Which pages of a file to index.")
 @click.option("--channels", type=Numbers(int), metavar="C[,C,C]", help="The channels to look at, counted from 0.")
 @click.option("--symmetric", is_flag=True, default=None, help="Ignore turns and flips, at 8 times the work.")

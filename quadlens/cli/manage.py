@@ -1,11 +1,13 @@
 """Commands that change a collection as a whole: `refit` and `delete`."""
 
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
 import click
 
 from quadlens.cli.options import filter_option, on_collection, shards_option
 from quadlens.cli.output import print_json
+from quadlens.errors import NotFound
 
 if TYPE_CHECKING:
     from quadlens.collection import Collection
@@ -48,8 +50,9 @@ def delete(
     outcome: dict[str, object]
     if everything:
         if not yes:
-            documents = collection.read(lambda reader: reader.generation.count({"match_all": {}}))
-            click.confirm(f"Delete {collection.name} and its {documents:,} documents?", abort=True, err=True)
+            with suppress(NotFound):  # Only its records can be left, as when its index was deleted by hand.
+                documents = collection.read(lambda reader: reader.generation.count({"match_all": {}}))
+                click.confirm(f"Delete {collection.name} and its {documents:,} documents?", abort=True, err=True)
         collection.drop()
         outcome, said = {"dropped": collection.name}, "deleted"
     else:

@@ -4,12 +4,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
+from threading import Event
 from typing import TypeVar
 
 import orjson
 
 from quadlens.errors import EngineError
-from quadlens.indexer.patience import PASSING_STATUSES, attempts
+from quadlens.indexer.patience import abandoned, announce, attempts, is_passing
 from quadlens.plugin.connection import Engine, engine_error
 from quadlens.plugin.paths import path
 from quadlens.schemas.arrays import Json
@@ -38,15 +39,17 @@ def address(document: Json) -> Json:
     return {"_id": document["_id"]} | ({"routing": document["_routing"]} if "_routing" in document else {})
 
 
-def send(engine: Engine, target: str, items: Sequence[bytes], *, is_alias: bool = True) -> dict[int, EngineError]:
+def send(
+    engine: Engine, target: str, items: Sequence[bytes], *, is_alias: bool = True, pipeline: str | None = None
+) -> dict[int, EngineError]:
     """Send the items and return the refusals, by position.
 
     Writing only to an alias ensures that an index deleted meanwhile is not made anew by the write.
     """
-    parameters = {"require_alias": is_alias, "filter_path": "errors,items.*.status,items.*.error"}
+    parameters = {"require_alias": is_alias, "pipeline": pipeline, "filter_path": "errors,items.*.status,items.*.error"}
     refusals: dict[int, EngineError] = {}
     for pending in _requests(items):
-        for last in attempts():
+        for number, last in enumerate(attempts()):
             body = b"".join(items[position] for position in pending)
             reply = engine.request("POST", path(target, "_bulk"), body, params=parameters)
             outcomes = zip(pending, reply["items"], strict=True) if reply["errors"] else ()
@@ -56,19 +59,21 @@ def send(engine: Engine, target: str, items: Sequence[bytes], *, is_alias: bool 
                 for outcome in item.values()
                 if "error" in outcome
             }
-            pending = [position for position, error in failed.items() if error.status in PASSING_STATUSES]
-            refusals |= {position: error for position, error in failed.items() if error.status not in PASSING_STATUSES}
+            pending = [position for position, error in failed.items() if is_passing(error)]
+            refusals |= {position: error for position, error in failed.items() if not is_passing(error)}
             if not pending:
                 break
             if last:
                 raise failed[pending[0]]
+            announce(number, failed[pending[0]])
     return refusals
 
 
 def concurrently(work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
     """Yield each batch's result in order, working on a few at once and reading no further ahead."""
     running: deque[Future[R]] = deque()
-    pool = ThreadPoolExecutor(_THREADS, thread_name_prefix="quadlens-write")
+    over = Event()
+    pool = ThreadPoolExecutor(_THREADS, "quadlens-write", initializer=abandoned.set, initargs=(over,))
     try:
         for batch in batches:
             running.append(pool.submit(work, batch))
@@ -77,7 +82,8 @@ def concurrently(work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
         while running:
             yield running.popleft().result()
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        over.set()
+        pool.shutdown(cancel_futures=True)
 
 
 def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:

@@ -30,6 +30,8 @@ def merged(old: Json, record: Record, stored_vector: str) -> Json:
     """Return a document's new source, less its fit fields. Fields that the user added in the engine are kept."""
     previous = old.get(fields.ROOT, {})
     ours = {"id": record.id, "vector": stored_vector, **record.facts}
+    if "location" in previous and previous.get("content") == ours.get("content"):
+        ours.setdefault("location", previous["location"])  # A run without --gps neither adds one nor takes it away.
     if record.metadata is None:
         return old | {fields.ROOT: ours | {key: previous[key] for key in ("columns", "digest") if key in previous}}
     if record.metadata:

@@ -3,7 +3,6 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -32,19 +31,25 @@ class Embeddings:
     """Gives each page its embedding, and makes each at most once."""
 
     def __init__(self, encoder: "Encoder", store: Store, *, thumbnails: bool, max_pixels: int):
-        self._encoder = encoder
+        self.encoder = encoder
+        self.thumbnails = thumbnails
         self._store = store
-        self._thumbnails = thumbnails
         self._max_pixels = max_pixels
+        self._unreadable: dict[tuple[str, int], str] = {}
 
     def frame_count(self, file: File) -> int:
         """Return how many frames a file has, taking an unreadable one to have one."""
         if known := self._store.get(file.content):
             return int(known.facts["frames"])
         try:
-            return self._encoder.count_frames(Path(file.path))
+            return self.encoder.count_frames(Path(file.path))
         except UnreadableImage:
             return 1
+
+    def may_have_location(self, page: Page) -> bool:
+        """Whether a page has a position, or this machine has yet to look."""
+        known = self._store.get(page.file.content, page.frame)
+        return known is None or "location" in known.facts or "partial" in known.facts
 
     def recover(self, generation: Generation, pages: Sequence[Page]) -> None:
         """Copy into the store what the collection already holds for these pages, as after a rename elsewhere."""
@@ -63,20 +68,22 @@ class Embeddings:
 
         lacking: dict[tuple[str, int], list[int]] = defaultdict(list)
         for position, page in enumerate(pages):
-            known = self._stored(page)
-            if known is None or (need_location and "partial" in known.facts):
-                lacking[page.file.content, page.frame].append(position)
+            key = page.file.content, page.frame
+            if known := self._stored(page):
+                yield position, self._located(page, known) if need_location and "partial" in known.facts else known
+            elif key in self._unreadable:
+                yield position, self._unreadable[key]
             else:
-                yield position, known
+                lacking[key].append(position)
 
         firsts = ((pages[copies[0]], copies) for copies in lacking.values())
         jobs = (Job(Path(page.file.path), page.frame, copies) for page, copies in firsts)
         with progress("Embedding", len(lacking), "images") as advance:
-            for job, result in self._encoder.stream(jobs, max_pixels=self._max_pixels, thumbnails=self._thumbnails):
+            for job, result in self.encoder.stream(jobs, max_pixels=self._max_pixels, thumbnails=self.thumbnails):
                 file, frame = pages[job.key[0]]
                 outcome: Embedding | str
                 if isinstance(result, UnreadableImage):
-                    outcome = str(result)
+                    outcome = self._unreadable[file.content, frame] = str(result)
                 elif _has_changed(file):
                     outcome = "it changed while it was being read; the next run will take it"
                 else:
@@ -85,23 +92,36 @@ class Embeddings:
                 yield from ((position, outcome) for position in job.key)
                 advance(1)
 
+    def _located(self, page: Page, recovered: Embedding) -> Embedding | str:
+        """Complete an embedding that came from the collection, which holds positions only on request."""
+        try:
+            picture = self.encoder.decode(Path(page.file.path), frame=page.frame, max_pixels=self._max_pixels)
+        except (UnreadableImage, OSError) as error:
+            return str(error)
+        facts = {name: value for name, value in recovered.facts.items() if name != "partial"}
+        complete = Embedding(recovered.vector, facts | _location(picture.location))
+        self._store.put(page.file.content, page.frame, complete)
+        return complete
+
     def _stored(self, page: Page) -> Embedding | None:
         known = self._store.get(page.file.content, page.frame)
-        return None if known and self._thumbnails and "thumbnail" not in known.facts else known
+        return None if known and self.thumbnails and "thumbnail" not in known.facts else known
 
 
 def from_decoded(result: "Embedded") -> Embedding:
     """Return an encoder's result with its facts as a document holds them."""
-    facts = {name: value for name, value in asdict(result).items() if name in _DECODED_FACTS and value is not None}
-    if result.location:
-        facts["location"] = dict(zip(("lat", "lon"), result.location, strict=True))
-    return Embedding(result.vector, facts)
+    facts = {name: value for name in _DECODED_FACTS if (value := getattr(result, name)) is not None}
+    return Embedding(result.vector, facts | _location(result.location))
 
 
 def shown_facts(embedding: Embedding, *, thumbnails: bool, gps: bool) -> dict[str, object]:
     """Return the facts that may enter the cluster."""
     withheld = {"partial", "" if thumbnails else "thumbnail", "" if gps else "location"}
     return {name: value for name, value in embedding.facts.items() if name not in withheld}
+
+
+def _location(position: tuple[float, float] | None) -> dict[str, object]:
+    return {"location": {"lat": position[0], "lon": position[1]}} if position else {}
 
 
 def _has_changed(file: File) -> bool:

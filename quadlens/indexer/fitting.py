@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from quadlens.errors import InputError, NotFound
+from quadlens.indexer import sources
 from quadlens.indexer.lease import Lease
 from quadlens.indexer.ledger import Ledger, create_index, placement
 from quadlens.indexer.store import Store
@@ -32,6 +33,7 @@ if TYPE_CHECKING:
 
 MAX_FITTED = 2_000_000
 _DOCUMENTS_PER_SHARD = 10_000_000
+_MAX_SHARDS = 1024
 
 
 def fit(engine: Engine, draft: Manifest, vectors: Rows, size: int, custom: "Embedder | None") -> tuple[Manifest, Model]:
@@ -55,6 +57,7 @@ def create(
         step = math.ceil(len(vectors) / MAX_FITTED)
         manifest, _ = fit(engine, draft, replace(vectors, matrix=vectors.matrix[::step]), len(vectors), custom)
         lease.confirm()
+        sources.forget_all(ledger)
         definition = index_definition(manifest, {}, placement(engine, shards or shard_count(len(vectors))))
         index = data_index(manifest.collection, manifest.generation)
         create_index(engine, index, definition | {"aliases": {manifest.collection: {}}})
@@ -65,6 +68,12 @@ def create(
 def shard_count(documents: int) -> int:
     """Return the shards that a collection needs."""
     return max(1, math.ceil(documents / _DOCUMENTS_PER_SHARD))
+
+
+def check_shard_count(shards: int | None) -> None:
+    """Refuse a number of shards that the engine would, before any work is done."""
+    if shards is not None and shards not in range(1, _MAX_SHARDS + 1):
+        raise InputError(f"shards is {shards!r}. Give a whole number from 1 to {_MAX_SHARDS:,}.")
 
 
 def index_definition(manifest: Manifest, mappings: Json, settings: Json) -> Json:

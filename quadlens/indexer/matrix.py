@@ -36,6 +36,7 @@ def add_vectors(
     shards: int | None,
 ) -> Report:
     """Check everything, then write a document for each row."""
+    target.check_shards(shards)
     matrix = _checked_matrix(matrix)
     default = target.existing.manifest.metric if target.existing else "cosine"
     draft = Manifest(target.name, "", "", metric or default, matrix.shape[1])
@@ -58,7 +59,7 @@ def add_vectors(
     _check_fits(target.follower.current().manifest, draft)
     if names is not None:
         sources.reserve_numbers(target.ledger, names)
-    numbers = sources.number_rows(target.ledger, rows) if names is None else names
+    numbers = sources.number_rows(target.ledger, matrix) if names is None else names
 
     def batches() -> Iterator[Batch]:
         for block in rows.slices():
@@ -72,7 +73,7 @@ def add_vectors(
     writer.map_columns(table.properties if table is not None else {})
     with progress("Indexing", len(range(part.number, len(rows), part.count)), "vectors") as advance:
         writer.write(batches(), advance)
-    target.finish()
+    target.finish(report)
     return report
 
 

@@ -2,16 +2,29 @@
 
 import random
 import time
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
+from contextvars import ContextVar
+from threading import Event
+from typing import Any, TypeVar
 
 from quadlens.errors import EngineError, Unreachable
 from quadlens.plugin.connection import Engine
 from quadlens.progress import log
 
+T = TypeVar("T")
+
 PATIENCE_SECONDS = 300
 PASSING_STATUSES = frozenset({429, 502, 503, 504})
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
+# In a worker thread: set once nobody waits for its work, as after Ctrl-C
+abandoned: ContextVar[Event] = ContextVar("abandoned")
+
+
+def is_passing(error: Exception) -> bool:
+    """Whether the same request may well succeed later."""
+    if isinstance(error, EngineError):
+        return error.status in PASSING_STATUSES or "node_closed_exception" in error.kinds
+    return isinstance(error, Unreachable)
 
 
 def attempts() -> Iterator[bool]:
@@ -20,9 +33,30 @@ def attempts() -> Iterator[bool]:
     pause = _FIRST_PAUSE
     while time.monotonic() < deadline:
         yield False
-        time.sleep(pause * random.uniform(0.5, 1))
+        if abandoned.get(Event()).wait(pause * random.uniform(0.5, 1)):
+            break
         pause = min(2 * pause, _LONGEST_PAUSE)
     yield True
+
+
+def announce(attempt: int, error: Exception) -> None:
+    """Say why the run has stalled, once it is more than a hiccup."""
+    if attempt == 3:
+        log.warning("%s Trying again for up to %d s.", error, PATIENCE_SECONDS)
+
+
+def from_the_top(work: Callable[[], T]) -> T:
+    """Do work that scrolls through an index, and start over if the engine loses its place, as in a restart."""
+    for last in attempts():
+        try:
+            return work()
+        except EngineError as error:
+            lost_its_place = "search_context_missing_exception" in error.kinds or (
+                error.status == 503 and not error.kinds
+            )
+            if last or not lost_its_place:
+                raise
+    raise AssertionError("The last attempt returns or raises")
 
 
 class PatientEngine(Engine):
@@ -37,8 +71,7 @@ class PatientEngine(Engine):
             try:
                 return super().request(*args, **options)
             except (Unreachable, EngineError) as error:
-                if last or (isinstance(error, EngineError) and error.status not in PASSING_STATUSES):
+                if last or not is_passing(error):
                     raise
-                if number == 3:
-                    log.warning("%s Trying again for up to %d s.", error, PATIENCE_SECONDS)
+                announce(number, error)
         raise AssertionError("The last attempt returns or raises")

@@ -11,6 +11,8 @@ from quadlens.indexer.sources import Folder
 from quadlens.plugin.generation import Generation
 from quadlens.schemas import fields
 
+NO_ROW = ""  # The digest of a document without metadata
+
 
 class Indexed(NamedTuple):
     """A document of this folder, as the collection has it."""
@@ -18,18 +20,18 @@ class Indexed(NamedTuple):
     id: str
     path: str
     content: str
-    digest: str | None
+    digest: str
     frame: int
+    frames: int
     has_location: bool
 
 
 @dataclass(slots=True)
 class Wanted:
-    """A page as the collection should have it."""
+    """A page as the collection should have it. One whose file has no hash only keeps its id from being taken."""
 
     page: Page
-    row: int | None = None  # Of the metadata
-    digest: str | None = None  # Of that row
+    digest: str | None = None  # Of its metadata; None leaves the document's as it is
     id: str = ""  # The id column's, until the plan fills in the rest
     heir_of: str | None = None  # The id under which this picture was known before
 
@@ -44,15 +46,21 @@ class Plan:
     moved: list[Indexed] = field(default_factory=list)  # The file is gone, and its content is elsewhere in the folder
     lost: list[Indexed] = field(default_factory=list)
 
+    def obsolete(self, failed: set[str], *, prune: bool) -> list[str]:
+        """Return the ids to delete, given the paths that were skipped. A document whose successor was skipped stays."""
+        awaited = {one.heir_of for one in self.changed if one.page.file.name in failed}
+        candidates = self.superseded + (self.moved + self.lost if prune else [])
+        return [old.id for old in candidates if old.path not in failed and old.id not in awaited]
+
 
 def read_indexed(generation: Generation, folder: Folder) -> Iterator[Indexed]:
     """Yield a folder's documents."""
-    names = [fields.ID, fields.PATH, fields.CONTENT, fields.DIGEST, fields.FRAME, fields.LOCATION]
+    names = [fields.ID, fields.PATH, fields.CONTENT, fields.DIGEST, fields.FRAME, fields.FRAMES, fields.LOCATION]
     body = {"query": {"term": {fields.FOLDER: folder.label}}, "stored_fields": "_none_", "docvalue_fields": names}
     for hits in generation.scan(body):
         for hit in hits:
-            id, path, content, digest, frame, location = (hit["fields"].get(name, (None,))[0] for name in names)
-            yield Indexed(id, path, content, digest, frame or 0, location is not None)
+            id, path, content, digest, frame, frames, location = (hit["fields"].get(name, (None,))[0] for name in names)
+            yield Indexed(id, path, content, digest or NO_ROW, frame or 0, frames or 1, location is not None)
 
 
 def page_id(base: str, frame: int) -> str:
@@ -67,49 +75,44 @@ def check_distinct(ids: Iterable[str]) -> None:
             raise InputError(f"{times} pictures would have the id {id!r}. Rename one, or change the id column.")
 
 
-def make_plan(
-    wanted: Sequence[Wanted], indexed: Sequence[Indexed], folder: Folder, out_of_sight: set[str], *, all_frames: bool
-) -> Plan:
+def make_plan(wanted: Sequence[Wanted], indexed: Sequence[Indexed], folder: Folder, out_of_sight: set[str]) -> Plan:
     """Give each page its id, and compare. Paths in or under `out_of_sight` could not be read, and are left alone."""
     contents = {one.page.file.name: one.page.file.content for one in wanted}
-    by_page = {(old.path, old.frame): old for old in indexed}
     absent = [old for old in indexed if old.path not in contents and not _is_under(old.path, out_of_sight)]
+    _assign_ids(wanted, indexed, absent, folder)
+
+    plan, unclaimed = Plan(), {old.id: old for old in indexed}
+    for one in wanted:
+        same, file = unclaimed.pop(one.id, None), one.page.file
+        if same and (same.path, same.content) == (file.name, file.content) and one.digest in (None, same.digest):
+            plan.unchanged.append((one, same))
+        elif file.content:
+            plan.changed.append(one)
+    present = set(contents.values())
+    for old in absent:
+        if old.id in unclaimed:
+            (plan.moved if old.content in present else plan.lost).append(old)
+    plan.superseded = [old for old in unclaimed.values() if contents.get(old.path)]
+    return plan
+
+
+def _assign_ids(wanted: Sequence[Wanted], indexed: Sequence[Indexed], absent: list[Indexed], folder: Folder) -> None:
+    by_page = {(old.path, old.frame): old for old in indexed}
     orphans = defaultdict(list)
     for old in absent:
         orphans[old.content, old.frame].append(old)
 
     chosen = {one.id for one in wanted if one.id}
     for one in wanted:
-        (file, frame), namesakes = one.page, orphans.get((one.page.file.content, one.page.frame))
-        former = by_page.get((file.name, frame)) or (namesakes.pop() if namesakes else None)
-        # An id from an earlier run's id column outlasts a run without that column, and a rename.
-        if (
-            former
-            and not one.id
-            and former.id not in chosen
-            and former.id != page_id(folder.prefix + former.path, frame)
-        ):
-            one.id = former.id
-        one.id = one.id or page_id(folder.prefix + file.name, frame)
+        file, frame = one.page
+        twins = orphans.get((file.content, frame))
+        former = by_page.get((file.name, frame)) or (twins.pop() if twins else None)
+        if not one.id:
+            # An id from an earlier run's id column outlasts a run without that column, and a rename.
+            is_kept = former and former.id not in chosen and former.id != page_id(folder.prefix + former.path, frame)
+            one.id = former.id if former and is_kept else page_id(folder.prefix + file.name, frame)
         one.heir_of = former.id if former and former.id != one.id else None
     check_distinct(one.id for one in wanted)
-
-    plan, by_id = Plan(), {old.id: old for old in indexed}
-    for one in wanted:
-        same, file = by_id.pop(one.id, None), one.page.file
-        if same and (same.path, same.content) == (file.name, file.content) and one.digest in (None, same.digest):
-            plan.unchanged.append((one, same))
-        else:
-            plan.changed.append(one)
-    present = set(contents.values())
-    for old in absent:
-        if old.id in by_id:
-            (plan.moved if old.content in present else plan.lost).append(old)
-    for old in by_id.values():
-        later_page_of_same_file = old.frame and not all_frames and contents.get(old.path) == old.content
-        if old.path in contents and not later_page_of_same_file:
-            plan.superseded.append(old)
-    return plan
 
 
 def _is_under(path: str, places: set[str]) -> bool:

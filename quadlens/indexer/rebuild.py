@@ -3,8 +3,9 @@
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
+from dataclasses import replace
 
-from quadlens.errors import EngineError, InputError, NotFound, QuadlensError
+from quadlens.errors import EngineError, NotFound, QuadlensError
 from quadlens.indexer import bulk
 from quadlens.indexer.documents import fit_fields
 from quadlens.indexer.fitting import index_definition, shard_count
@@ -12,6 +13,7 @@ from quadlens.indexer.lease import Lease
 from quadlens.indexer.ledger import Ledger, create_index, delete_index
 from quadlens.model.fitted import Model
 from quadlens.plugin import models
+from quadlens.plugin.connection import Engine
 from quadlens.plugin.generation import Generation, read_mappings
 from quadlens.plugin.paths import path
 from quadlens.progress import progress
@@ -21,6 +23,7 @@ from quadlens.schemas.manifest import Manifest, data_index
 
 _RECORD = "rebuild"
 _WRITE_BLOCK = "index.blocks.write"
+_EVERYTHING: Json = {"match_all": {}}
 # Settings that the engine gave the old index, and that a new one refuses or must not share
 _NOT_INHERITED = tuple(
     f"index.{name}"
@@ -35,11 +38,7 @@ def rebuild(old: Generation, manifest: Manifest, model: Model, lease: Lease, sha
     """Move a collection to a new generation. Until the last step, the old one serves and is left whole."""
     engine, ledger = old.engine, Ledger(old.engine, old.name)
     index = data_index(old.name, manifest.generation)
-    settings = engine.request("GET", path(old.index, "_settings"), params={"flat_settings": True})[old.index][
-        "settings"
-    ]
-    if any(name.startswith("index.blocks.") and value == "true" for name, value in settings.items()):
-        raise InputError(f"The index {old.index} has a block (index.blocks.*). Lift it, then refit.")
+    settings = read_settings(engine, old.index)
     settings = {name: value for name, value in settings.items() if not name.startswith(_NOT_INHERITED)}
     if not engine.serverless:
         needed = max(int(settings["index.number_of_shards"]), shard_count(model.size))
@@ -50,8 +49,8 @@ def rebuild(old: Generation, manifest: Manifest, model: Model, lease: Lease, sha
     try:
         ledger.change(_RECORD, lambda _: {"building": index})
         definition = index_definition(manifest, old.mappings, settings | suspended)
-        create_index(engine, index, definition | {"aliases": {f"{index}.filling": {}}})
-        with closing(_Copier(old, manifest, model, f"{index}.filling")) as copier:
+        create_index(engine, index, definition | {"aliases": {_filling(index): {}}})
+        with closing(_Copier(old, manifest, model, _filling(index))) as copier:
             with progress("Rewriting", model.size, "documents") as advance:
                 copier.catch_up(advance)
             copier.catch_up()  # Leaves little to do under the block.
@@ -62,6 +61,9 @@ def rebuild(old: Generation, manifest: Manifest, model: Model, lease: Lease, sha
             copier.catch_up()
         engine.request("PUT", path(index, "_settings"), {name: settings.get(name) for name in suspended})
         engine.request("POST", path(index, "_refresh"))
+        copied, original = replace(old, name=index, index=index).count(_EVERYTHING), old.count(_EVERYTHING)
+        if copied != original:
+            raise EngineError(f"The refit copied {copied:,} of {original:,} documents, and was undone. Run it again.")
         lease.confirm()
         _swap(old, index)
     finally:
@@ -75,6 +77,13 @@ def tidy(ledger: Ledger) -> None:
     record, engine = ledger.read(_RECORD), ledger.engine
     if not record:
         return
+    # A swap whose answer was not waited for may still be on its way, and would leave `building` the only copy.
+    # It needs the alias removed here, so after this it has either happened or never will.
+    try:
+        engine.request("POST", "/_aliases", {"actions": [_end_filling(record["building"])]})
+    except EngineError as error:
+        if error.status != 404:
+            raise
     current = None
     with suppress(NotFound):
         current = Generation.open(engine, ledger.collection)
@@ -96,11 +105,32 @@ def wait_for_swap(ledger: Ledger) -> bool:
     return True
 
 
+def read_settings(engine: Engine, index: str) -> Json:
+    """Return an index's settings, by their dotted names."""
+    (only,) = engine.request("GET", path(index, "_settings"), params={"flat_settings": True}).values()
+    return dict(only["settings"])
+
+
+def is_blocked(generation: Generation) -> bool:
+    """Whether a collection's index has a block of any kind."""
+    settings = read_settings(generation.engine, generation.name)
+    return any(name.startswith("index.blocks.") and value == "true" for name, value in settings.items())
+
+
+def _filling(index: str) -> str:
+    """Name the alias through which a new index is filled."""
+    return f"{index}.filling"
+
+
+def _end_filling(index: str) -> Json:
+    return {"remove": {"index": index, "alias": _filling(index), "must_exist": True}}
+
+
 def _swap(old: Generation, index: str) -> None:
     aliases = old.engine.request("GET", path(old.index, "_alias"))[old.index]["aliases"]
     actions = [
         *({"add": {"index": index, "alias": alias, **options}} for alias, options in aliases.items()),
-        {"remove": {"index": index, "alias": f"{index}.filling"}},
+        _end_filling(index),
         {"remove_index": {"index": old.index}},
     ]
     try:
@@ -130,12 +160,12 @@ class _Copier:
         checkpoint = self._checkpoint()
         old.refresh()
         self._copy_mappings()
-        since = {"range": {"_seq_no": {"gt": self._copied_through}}} if self._copied_through >= 0 else {"match_all": {}}
+        since = {"range": {"_seq_no": {"gt": self._copied_through}}} if self._copied_through >= 0 else _EVERYTHING
         pages = old.scan({"query": since, "seq_no_primary_term": True})
         for count in bulk.concurrently(self._copy, map(self._unseen, pages)):
             advance(count)
         self._copied_through = checkpoint
-        if self._versions.execute("SELECT count(*) FROM copied").fetchone()[0] != old.count({"match_all": {}}):
+        if self._versions.execute("SELECT count(*) FROM copied").fetchone()[0] != old.count(_EVERYTHING):
             self._copy_deletions()
 
     def _checkpoint(self) -> int:
@@ -156,14 +186,9 @@ class _Copier:
             self._old.engine.request("PUT", path(self._target, "_mapping"), latest)
 
     def _unseen(self, documents: list[Json]) -> list[Json]:
-        note = "INSERT INTO copied VALUES (?, ?, ?) ON CONFLICT DO UPDATE SET version = ?3 WHERE version != ?3"
-        return [
-            document
-            for document in documents
-            if self._versions.execute(
-                note, (*_identity(document), "{_primary_term}.{_seq_no}".format_map(document))
-            ).rowcount
-        ]
+        note = """INSERT INTO copied VALUES (?, ?, ?) ON CONFLICT (key, routing)
+            DO UPDATE SET version = excluded.version WHERE version != excluded.version"""
+        return [one for one in documents if self._versions.execute(note, (*_identity(one), _version(one))).rowcount]
 
     def _copy(self, documents: list[Json]) -> int:
         ours = [document["_source"] for document in documents if "vector" in document["_source"].get(fields.ROOT, {})]
@@ -191,3 +216,7 @@ class _Copier:
 
 def _identity(document: Json) -> tuple[str, str]:
     return document["_id"], document.get("_routing", "")
+
+
+def _version(document: Json) -> str:
+    return f"{document['_primary_term']}.{document['_seq_no']}"

@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
-from quadlens.indexer import fitting
+from quadlens.errors import InputError
+from quadlens.indexer import fitting, template
 from quadlens.indexer.lease import Lease
 from quadlens.indexer.ledger import Ledger
-from quadlens.indexer.rebuild import rebuild, tidy
+from quadlens.indexer.patience import from_the_top
+from quadlens.indexer.rebuild import is_blocked, rebuild, tidy
 from quadlens.model.training import SMALL
 from quadlens.plugin.generation import Follower, Generation
 from quadlens.progress import log
@@ -53,11 +55,16 @@ class Health:
         )
 
     @property
+    def has_shrunk(self) -> bool:
+        """Whether half of what was fitted is gone."""
+        return self.fitted > SMALL and 0 < self.vectors <= self.fitted / MAX_GROWTH
+
+    @property
     def complaint(self) -> str | None:
         """Why the collection should be refitted, if it should."""
         if self.vectors >= max(MAX_GROWTH * self.fitted, _MIN_VECTORS):
             return f"it has grown from {self.fitted:,} to {self.vectors:,}"
-        if self.fitted > SMALL and 0 < self.vectors <= self.fitted / MAX_GROWTH:
+        if self.has_shrunk:
             return f"it has shrunk from {self.fitted:,} to {self.vectors:,}"
         if self.vectors > SMALL and self.drift > MAX_DRIFT:
             return f"{self.drift:.0%} of it crowds into a few cells"
@@ -68,8 +75,12 @@ def refit(
     follower: Follower, custom: "Embedder | None", *, only_if_needed: bool = False, shards: int | None = None
 ) -> None:
     """Fit the collection afresh from its stored vectors, while it stays in use."""
-    if only_if_needed and not follower.read(Health.of).complaint:
-        return
+    fitting.check_shard_count(shards)
+    from_the_top(lambda: _refit(follower, custom, only_if_needed, shards))
+    follower.forget()
+
+
+def _refit(follower: Follower, custom: "Embedder | None", only_if_needed: bool, shards: int | None) -> None:
     ledger = Ledger(follower.engine, follower.name)
     with Lease(ledger) as lease:
         tidy(ledger)
@@ -79,8 +90,10 @@ def refit(
             if not (complaint := Health.of(old).complaint):  # The last holder of the lease has seen to it.
                 return
             log.info("Refitting %s, since %s", old.name, complaint)
+        if is_blocked(old):
+            raise InputError(f"The index {old.index} has a block (index.blocks.*). Lift it, then refit.")
         size = old.count(old.searchable)
         with fitting.sampled((block.vectors for block in old.blocks()), old.manifest, size) as vectors:
             manifest, model = fitting.fit(old.engine, old.manifest, vectors, size, custom)
         rebuild(old, manifest, model, lease, shards)
-    follower.forget()
+        template.renew(follower.reload())

@@ -1,17 +1,20 @@
 """Deleting documents, or a whole collection."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
-from quadlens.errors import InputError, NotFound
+from quadlens.errors import EngineError, InputError, NotFound
+from quadlens.indexer import sources, template
 from quadlens.indexer.lease import Lease
 from quadlens.indexer.ledger import delete_index
 from quadlens.indexer.rebuild import tidy
 from quadlens.indexer.report import Report
+from quadlens.indexer.scan import readable
 from quadlens.indexer.target import Target
 from quadlens.indexer.writer import Writer
 from quadlens.plugin import models
 from quadlens.plugin.columns import Columns, blaming
-from quadlens.plugin.generation import Generation, read_mappings
+from quadlens.plugin.generation import MAX_RESULT_WINDOW, Generation, read_mappings
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 from quadlens.schemas.manifest import data_index
@@ -26,6 +29,7 @@ def select(
         raise InputError("Say what to delete: ids or a filter. To delete the whole collection, drop it.")
     generation.refresh()
     if ids is not None:
+        ids = [readable(id) for id in ids]
         found = generation.fetch([generation.key(id) for id in ids], {"includes": [fields.ID]})
         for id in ids:
             if fields.ROOT not in found.get(generation.key(id), {}).get("_source", {}):
@@ -41,9 +45,10 @@ def select(
 
 def delete(target: Target, ids: Sequence[str]) -> int:
     """Delete documents that `select` found, and return how many."""
-    report = Report()
+    report, folders = Report(), target.read(_folders)
     Writer(target.follower, report).remove(ids)
-    target.finish()
+    target.finish(report)
+    sources.forget_folders(target.ledger, folders - target.read(_folders))
     return report.removed
 
 
@@ -62,4 +67,12 @@ def drop(target: Target) -> None:
                 raise InputError(f"quadlens did not create the index {generation.index}, so delete it yourself.")
             delete_index(target.engine, generation.index)
         models.discard_others(target.engine, target.name, set())
+        with suppress(EngineError):  # An account without the cluster privilege leaves a template that holds no data.
+            template.remove(target.ledger)
     delete_index(target.engine, target.ledger.index)
+
+
+def _folders(generation: Generation) -> set[str]:
+    labels = {"terms": {"field": fields.FOLDER, "size": MAX_RESULT_WINDOW}}
+    reply = generation.search({"size": 0, "aggs": {"labels": labels}})
+    return {bucket["key"] for bucket in reply["aggregations"]["labels"]["buckets"]}

@@ -50,19 +50,20 @@ def checked_folder(folder: str | os.PathLike[str]) -> Path:
 def scan(folder: Path) -> Listing:
     """List the pictures under a folder. Links are followed, to what is not already listed."""
     listing = Listing()
-    seen: set[tuple[int, int]] = set()
+    # A link to a folder above is a loop, which would bring in everything beside this one.
+    seen = {(above.st_dev, above.st_ino) for above in map(Path.stat, folder.parents)}
     # Links wait at the back, so that a file is known by its real place where it has one.
     waiting = deque([("", str(folder), False)])
     while waiting:
-        name, path, is_link = waiting.popleft()
+        name, path, is_linked = waiting.popleft()
         try:
             status = os.stat(path)  # noqa: PTH116 (a Path for every file would double the time)
             identity = status.st_dev, status.st_ino
-            if is_link and identity in seen:
+            if is_linked and identity in seen:
                 continue
             seen.add(identity)
             if stat.S_ISDIR(status.st_mode):
-                _enter(name, path, waiting)
+                _enter(name, path, is_linked, waiting)
             elif stat.S_ISREG(status.st_mode) and (_has_suffix(name) or looks_like_image(Path(path))):
                 listing.files.append(File(name, path, status))
         except OSError as error:
@@ -94,7 +95,7 @@ def readable(name: str) -> str:
     return name if name.isascii() else os.fsencode(name).decode(errors="backslashreplace")
 
 
-def _enter(name: str, path: str, waiting: deque[tuple[str, str, bool]]) -> None:
+def _enter(name: str, path: str, is_linked: bool, waiting: deque[tuple[str, str, bool]]) -> None:
     with os.scandir(path) as found:
         entries = sorted(found, key=lambda entry: entry.name)
     for entry in entries:
@@ -105,7 +106,7 @@ def _enter(name: str, path: str, waiting: deque[tuple[str, str, bool]]) -> None:
         if entry.is_symlink():
             waiting.append((child, entry.path, True))
         else:
-            waiting.appendleft((child, entry.path, False))
+            waiting.appendleft((child, entry.path, is_linked))
 
 
 def _has_suffix(name: str) -> bool:

@@ -2,16 +2,21 @@
 
 import hashlib
 import os
+import secrets
+from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quadlens.errors import InputError
 from quadlens.indexer.ledger import Ledger
 from quadlens.indexer.scan import File, readable
-from quadlens.indexer.store import digest
+from quadlens.indexer.store import digest, file_digest
 from quadlens.model.exact import Rows
 from quadlens.schemas.arrays import Ints, Json
 
@@ -32,13 +37,17 @@ class Folder:
 def register_folder(ledger: Ledger, path: Path, files: list[File]) -> Folder:
     """Return a folder's entry. One that has been moved, or mounted elsewhere, is known by its files."""
     place = os.fsencode(path).hex()
-    sizes = {file.name: file.stat.st_size for file in files}
-    witnesses = [[file.name, file.stat.st_size] for file in files[:: len(files) // _WITNESSES + 1]]
+    by_name = {file.name: file for file in files}
+    witnesses = [[file.name, _content(file)] for file in files[:: len(files) // _WITNESSES + 1]]
     top_names = sorted({file.name.partition("/")[0] for file in files if "/" in file.name})
 
     def has_moved_here(entry: Json) -> bool:
-        agreeing = sum(sizes.get(name) == size for name, size in entry["witnesses"])
-        return 2 * agreeing > len(entry["witnesses"]) and not _place(entry).exists()
+        # By content, since two plates from one microscope have the same names and sizes.
+        moved = sum(
+            name in by_name and not os.path.exists(_place(entry) / name) and _content(by_name[name]) == content  # noqa: PTH110 (never raises)
+            for name, content in entry["witnesses"]
+        )
+        return 2 * moved > len(entry["witnesses"])
 
     def register(record: Json) -> Json:
         entries: list[Json] = record.get("entries", [])
@@ -56,9 +65,24 @@ def registered_folders(ledger: Ledger) -> dict[str, Path]:
     return {entry["label"]: _place(entry) for entry in ledger.read(_FOLDERS).get("entries", [])}
 
 
-def number_rows(ledger: Ledger, rows: Rows) -> Ints:
+def forget_folders(ledger: Ledger, labels: Collection[str]) -> None:
+    """Free the names and places of folders that have no documents any more."""
+    if labels:
+        ledger.change(
+            _FOLDERS, lambda old: {"entries": [e for e in old.get("entries", []) if e["label"] not in labels]}
+        )
+
+
+def forget_all(ledger: Ledger) -> None:
+    """Remove what an earlier collection of this name has left, as when its index was deleted by hand."""
+    ledger.change(_FOLDERS, lambda _: {})
+    ledger.change(_NUMBERS, lambda _: {"series": secrets.token_hex(4)})  # Each matrix's record is named after it.
+
+
+def number_rows(ledger: Ledger, matrix: NDArray[Any]) -> Ints:
     """Return an id for each row. A matrix seen before keeps its numbers, even if rows were added at its end."""
-    name = f"rows-{digest(rows[:1].tobytes())}"
+    rows = Rows(matrix, "l2")  # As given: scaled to unit length, they could differ in a last bit between machines.
+    name = f"rows-{ledger.read(_NUMBERS).get('series')}-{digest(rows[:1].tobytes())}"
 
     def assign(record: Json) -> Json:
         inputs: list[Json] = record.get("inputs", [])
@@ -87,7 +111,7 @@ def _allocate(ledger: Ledger, matrix: str, length: int) -> int:
         start, recent = record.get("next", 0), record.get("recent", [])
         if matrix in dict(recent):
             return record
-        return {"next": start + length, "recent": [*recent[-_RECENT_RUNS:], [matrix, start]]}
+        return record | {"next": start + length, "recent": [*recent[-_RECENT_RUNS:], [matrix, start]]}
 
     return int(dict(ledger.change(_NUMBERS, allocate)["recent"])[matrix])
 
@@ -115,6 +139,12 @@ def _new_entry(path: Path, others: list[Json]) -> Json:
     name = readable(path.name) or "root"
     label = next(label for number in count(1) if (label := name if number == 1 else f"{name}-{number}") not in taken)
     return {"label": label, "prefix": f"{label}/" if others else ""}
+
+
+def _content(file: File) -> str:
+    with suppress(OSError):
+        return file.content or file_digest(file.path)
+    return ""
 
 
 def _place(entry: Json) -> Path:

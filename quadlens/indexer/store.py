@@ -40,19 +40,25 @@ class Store:
         self._files: dict[bytes, tuple[str, str]] = {}
         self._embeddings: dict[tuple[str, int], Embedding] = {}
         self._saved = time.monotonic()
-        file = private_folder("embeddings") / "store.sqlite"
+        self._file = private_folder("embeddings") / "store.sqlite"
         try:
-            self._database = sqlite3.connect(file, timeout=600)
+            self._database = sqlite3.connect(self._file, timeout=600)
             self._database.executescript(_SCHEMA)
         except sqlite3.DatabaseError as error:
-            raise QuadlensError(f"Cannot use {file}: {error}. It is only a cache, so it is safe to delete.") from None
+            raise self._unusable(error) from None
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._save()
-        self._database.close()
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        try:
+            self._save()
+        except sqlite3.DatabaseError as failure:
+            error = failure
+        finally:
+            self._database.close()
+        if isinstance(error, sqlite3.DatabaseError):
+            raise self._unusable(error) from None
 
     def content_of(self, path: Path | str, stat: os.stat_result) -> str | None:
         """Return a file's hash, if it has not been touched since it was noted."""
@@ -85,6 +91,9 @@ class Store:
         embedding = self.get(content) or Embedding(embed(texts).ravel(), {})
         self.put(content, 0, embedding)
         return embedding.vector.reshape(len(texts), -1)
+
+    def _unusable(self, error: sqlite3.DatabaseError) -> QuadlensError:
+        return QuadlensError(f"Cannot use {self._file}: {error}. It is only a cache, so it is safe to delete.")
 
     def _save_now_and_then(self) -> None:
         if time.monotonic() - self._saved > _SAVE_SECONDS:

@@ -1,19 +1,25 @@
 """The collection that a run of the indexer writes to, and the options that every run shares."""
 
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from quadlens.errors import InputError, NotFound
+from quadlens.indexer.fitting import check_shard_count
 from quadlens.indexer.ledger import Ledger
-from quadlens.indexer.patience import PatientEngine
-from quadlens.indexer.refit import refit
+from quadlens.indexer.patience import PatientEngine, from_the_top
+from quadlens.indexer.rebuild import read_settings, wait_for_swap
+from quadlens.indexer.refit import Health, refit
+from quadlens.indexer.report import Report
 from quadlens.plugin.connection import Engine
 from quadlens.plugin.generation import Follower, Generation
 
 if TYPE_CHECKING:
     from quadlens.indexer.metadata.table import Table
     from quadlens.vision.embedders import Embedder
+
+T = TypeVar("T")
 
 
 class Target:
@@ -26,6 +32,9 @@ class Target:
             self.existing = None
         if self.existing and self.existing.manifest.attached:
             raise InputError(f"{name!r} is your own index, with search attached. Update it with `quadlens attach`.")
+        if self.existing and (own_name := self.existing.manifest.collection) != name:
+            # Its ids and its lease are kept under that name.
+            raise InputError(f"{name!r} is another name for the collection {own_name!r}. Change it under that one.")
         self.name = name
         self.custom = custom
         self.engine = PatientEngine(engine)
@@ -40,10 +49,29 @@ class Target:
 
         return read_table(metadata, known=self.existing.mappings["properties"] if self.existing else {})
 
-    def finish(self) -> None:
+    def check_shards(self, shards: int | None) -> None:
+        """Refuse a number of shards that indexing cannot bring about."""
+        check_shard_count(shards)
+        if shards and self.existing and not self.engine.serverless:
+            present = int(self.read(lambda now: read_settings(self.engine, now.index))["index.number_of_shards"])
+            if shards != present:
+                raise InputError(
+                    f"The number of shards of {self.name!r} is {present}. "
+                    f"Leave out --shards, or change it with `quadlens refit --shards {shards}`."
+                )
+
+    def read(self, reader: Callable[[Generation], T]) -> T:
+        """Run `reader`, and again if a refit or a restart of the engine cuts it short."""
+        return from_the_top(lambda: self.follower.read(reader))
+
+    def finish(self, report: Report) -> None:
         """Make the writes searchable, and refit if they call for it."""
-        self.follower.current().refresh()
-        refit(self.follower, self.custom, only_if_needed=True)
+        wait_for_swap(self.ledger)  # A killed refit may have left writes blocked.
+        self.follower.reload().refresh()
+        health = self.read(Health.of)
+        # Unless this run removed some, too few vectors mean that other processes are still writing theirs.
+        if health.complaint and (report.removed or not health.has_shrunk):
+            refit(self.follower, self.custom, only_if_needed=True)
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from quadlens.indexer import bulk
 from quadlens.indexer.documents import Batch, Record, fit_fields, merged
 from quadlens.indexer.ledger import Ledger
 from quadlens.indexer.patience import attempts
-from quadlens.indexer.rebuild import wait_for_swap
+from quadlens.indexer.rebuild import is_blocked, wait_for_swap
 from quadlens.indexer.report import Report, Skipped
 from quadlens.plugin.connection import engine_error
 from quadlens.plugin.generation import Follower, Generation
@@ -28,11 +28,13 @@ class Writer:
         self._manifest = follower.current().manifest
         self._report = report
         self._expect_empty = expect_empty
+        self._columns: Json = {}
+        self._mapped_index: str | None = None
 
     def map_columns(self, properties: Json) -> None:
         """Add new metadata columns to the mapping."""
-        if properties:
-            self._engine.request("PUT", path(self._follower.name, "_mapping"), {"properties": properties})
+        self._columns, self._mapped_index = properties, None
+        self._follower.read(self._map)
 
     def write(self, batches: Iterable[Batch], advance: Callable[[int], object] = int) -> None:
         """Write each record, unless its document already says the same."""
@@ -61,7 +63,8 @@ class Writer:
         outcomes: dict[int, Outcome] = {}
         pending = list(range(len(keys)))
         for attempt, last in enumerate(attempts()):
-            generation = self._follower.current()
+            # A refit discards the old model, and may have copied the mapping before the columns were in it.
+            generation, model = self._follower.read(lambda now: (self._map(now), now.model))
             existing = {} if self._expect_empty and not attempt else self._read([keys[row] for row in pending])
             sources = {}
             for row in pending:
@@ -74,7 +77,7 @@ class Writer:
                 break
 
             rows, items = list(sources), []
-            fitted = fit_fields(generation.model, generation.manifest.generation, batch.vectors[rows])
+            fitted = fit_fields(model, generation.manifest.generation, batch.vectors[rows])
             for row, fit in zip(rows, fitted, strict=True):
                 sources[row][fields.ROOT] |= fit
                 old = existing.get(keys[row])
@@ -91,6 +94,12 @@ class Writer:
             self._recover(generation, refusals[pending[0]], last)
         return list(outcomes.values())
 
+    def _map(self, generation: Generation) -> Generation:
+        if self._columns and generation.index != self._mapped_index:
+            self._engine.request("PUT", path(generation.index, "_mapping"), {"properties": self._columns})
+            self._mapped_index = generation.index
+        return generation
+
     def _read(self, keys: Sequence[str]) -> dict[str, Json]:
         """Get documents in real time, where a search would miss the latest writes."""
         for last in attempts():
@@ -105,12 +114,14 @@ class Writer:
 
     def _recover(self, generation: Generation, error: EngineError, last: bool) -> None:
         """Get ready to repeat a refused write, or raise if that cannot help."""
-        refitting = "cluster_block_exception" in error.kinds and wait_for_swap(Ledger(self._engine, generation.name))
+        unblocked = "cluster_block_exception" in error.kinds and (
+            wait_for_swap(Ledger(self._engine, generation.name)) or not is_blocked(generation)
+        )
         latest = self._follower.reload().manifest
         known = self._manifest
         if (latest.fingerprint, latest.metric, latest.dimension) != (known.fingerprint, known.metric, known.dimension):
             raise EngineError(f"{generation.name!r} was replaced by a collection of another kind. Run this again.")
-        if last or not (refitting or error.status == 409 or latest.generation != generation.manifest.generation):
+        if last or not (unblocked or error.status == 409 or latest.generation != generation.manifest.generation):
             raise error
 
 
