@@ -1,0 +1,31 @@
+"""Run benchmarks on an engine of their own, and write their tables into docs/benchmarks.md."""
+
+import os
+
+import click
+
+from benchmarks import datasets, descriptions, scale, search
+from tests import engines
+
+BENCHMARKS = {
+    "fashion": lambda engine: search.run(engine, datasets.fashion()),
+    "sift": lambda engine: search.run(engine, datasets.sift()),
+    "clipart": lambda engine: search.run(engine, datasets.clipart()),
+    "descriptions": descriptions.run,
+    "sizes": scale.sizes,
+    "growth": scale.growth,
+    "commands": scale.commands,
+}
+
+
+@click.command(help=__doc__)
+@click.argument("names", nargs=-1, required=True, type=click.Choice(["all", *BENCHMARKS]))
+def main(names: tuple[str, ...]) -> None:
+    """Run the named benchmarks."""
+    os.environ["QUADLENS_HOME"] = str(datasets.CACHE / "home")
+    with engines.opensearch(knn=True, heap="4g") as node:
+        for name in BENCHMARKS if "all" in names else names:
+            BENCHMARKS[name](node.connect())
+
+
+main()
