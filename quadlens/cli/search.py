@@ -1,5 +1,6 @@
 """`quadlens search`."""
 
+import json
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -63,7 +64,8 @@ def search(collection: "Collection", html: Path | None, print_query: bool, as_js
         body = collection.request(**options)
         if not as_json:
             click.echo(f"POST /{collection.name}/_search")
-        print_json(body)
+        # The scripts' tables hold control characters, which a copy from the terminal would lose unless escaped.
+        click.echo(json.dumps(body, indent=None if as_json else 2, default=lambda numbers: numbers.tolist()))
         return
 
     result = collection.search(**options)

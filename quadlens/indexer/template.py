@@ -23,7 +23,7 @@ _RECORD = "template"
 _ROW = "near-"
 _K = 10
 # Cells are ranked from the example's landmark and not from the example, so more are needed than a search takes.
-_WIDENING = 2
+_WIDENING = 3
 _MIN_CANDIDATES = 1000
 _ROWS_AT_ONCE = 256
 

@@ -126,5 +126,6 @@ def test_a_printed_query_runs_as_printed(shop, engine_url):
     options = ["--like", "7", "--filter", "price:<800", "--print-query"]
     printed = CliRunner().invoke(main, ["search", "--index", shop.collection.name, "--url", engine_url, *options])
     line, _, body = printed.stdout.partition("\n")
+    assert body.isascii() and body.replace("\n", "").isprintable()  # So that it survives a copy from a terminal
     hits = shop.collection.engine.request(*line.split(), json.loads(body))["hits"]
     assert len(set(found(hits)) & set(truth(shop, 7, where=lambda row: row["price"] < 800))) >= 9
