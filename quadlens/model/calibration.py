@@ -1,13 +1,15 @@
 """How far a search has to reach, measured on the collection's own vectors."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
-from quadlens.model.codec import Codec
+from quadlens.model.codec import Codec, Probe
 from quadlens.model.exact import Rows
-from quadlens.schemas.arrays import Floats, Ints
+from quadlens.schemas.arrays import Bytes, Floats, Ints
 
 DEPTHS = (10, 100, 1000)
 # The two stages lose neighbours independently. Together they leave a margin over a recall of 0.97.
@@ -41,19 +43,31 @@ class Reach:
         """Measure with `queries` that the codec never saw, and the rows of their true neighbours, nearest first."""
         depths = np.minimum(DEPTHS, truth.shape[1])
         ranks = np.linspace(0, depths - 1, _RANKS_PER_DEPTH).T.round().astype(np.intp)
-        ahead, code_ranks = [], []
-        for number, (query, neighbours) in enumerate(zip(queries, truth, strict=True)):
-            probe = codec.probe(query)
-            scanned_before = np.empty_like(weights)
-            scanned_before[probe.order] = weights[probe.order].cumsum() - weights[probe.order]
-            cells = codec.nearest(vectors[neighbours[ranks.ravel()]])[0][:, 0]
-            ahead.append(scanned_before[cells].reshape(ranks.shape))
-            if number < _WINDOW_QUERIES:
-                rivals = vectors[neighbours[:_WINDOW_RIVALS]]
-                estimates = probe.estimate(codec.encode(rivals, codec.nearest(rivals)[0][:, 0]))
-                code_ranks.append((estimates < estimates[: DEPTHS[0], None]).sum(axis=1))
+        probes = [codec.probe(query) for query in queries]
+        cells = _per_row(truth[:, ranks], lambda rows: codec.nearest(vectors[rows])[0][:, 0])
+        ahead = [share_ahead(probe, weights)[own] for probe, own in zip(probes, cells, strict=True)]
+
+        def encode(rows: Ints) -> Bytes:
+            return codec.encode(vectors[rows], codec.nearest(vectors[rows])[0][:, 0])
+
+        rivals = _per_row(truth[:_WINDOW_QUERIES, :_WINDOW_RIVALS], encode)
+        estimates = [probe.estimate(codes) for probe, codes in zip(probes, rivals, strict=False)]
+        code_ranks = [(estimate < estimate[: DEPTHS[0], None]).sum(axis=1) for estimate in estimates]
         shares = np.quantile(ahead, CELL_RECALL, axis=(0, 2), method="higher") + weights.mean()
         window = float(np.quantile(code_ranks, WINDOW_RECALL)) + 1
         # Only the nearest rivals were ranked, so a window that nears their number is an underestimate.
         window *= 1.1 + 6 * (window / _WINDOW_RIVALS) ** 2
         return cls(np.maximum.accumulate(shares), max(round(window), _MIN_WINDOW))
+
+
+def share_ahead(probe: Probe, weights: Floats) -> Floats:
+    """Return, for each cell, the share of the collection that a query scans before it."""
+    ahead = np.empty_like(weights)
+    ahead[probe.order] = weights[probe.order].cumsum()
+    return ahead - weights
+
+
+def _per_row(rows: Ints, compute: Callable[[Ints], NDArray[Any]]) -> NDArray[Any]:
+    """Apply a function of rows to an array of them, once for each distinct row and a block at a time."""
+    distinct, places = np.unique(rows, return_inverse=True)
+    return np.concatenate([compute(block) for block in np.array_split(distinct, len(distinct) // 2048 + 1)])[places]
