@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from typing import Any
 
@@ -26,13 +27,15 @@ from quadlens.server.search import answer
 
 _SEARCHES_AT_ONCE = 8
 _HEALTH_SECONDS = 5
+# Handing a search to a plain pool costs less than to Starlette's, which shows in a search of a millisecond or two.
+_SEARCHERS = ThreadPoolExecutor(40, thread_name_prefix="quadlens-search")
 
 
 async def search(request: Request) -> Response:
     """Answer `_search`."""
     body = await read_json(request)
     parameters, pretty = _parameters(request)
-    reply = await run_in_threadpool(_answer, request, request.path_params.get("index"), body, parameters)
+    reply = await _answer(request, request.path_params.get("index"), body, parameters)
     return json_reply(reply, pretty=pretty)
 
 
@@ -53,7 +56,7 @@ async def msearch(request: Request) -> Response:
         try:
             check_names(header, MSEARCH_HEADER, "_msearch header")
             async with turns:
-                return {**await run_in_threadpool(_answer, request, index, body, parameters | header), "status": 200}
+                return {**await _answer(request, index, body, parameters | header), "status": 200}
         except QuadlensError as error:
             if isinstance(error, EngineError) and error.status == 401:
                 raise
@@ -102,12 +105,14 @@ async def embed(request: Request) -> Response:
     return await run_in_threadpool(run)
 
 
-def _answer(request: Request, index: Any, body: Json, parameters: Json) -> Json:
+async def _answer(request: Request, index: Any, body: Json, parameters: Json) -> Json:
     gateway: Gateway = request.app.state.gateway
     name = index[0] if isinstance(index, list) and len(index) == 1 else index or gateway.only
     if not isinstance(name, str):
         raise InputError("Name exactly one collection as the [index], as in /images/_search.")
-    return answer(gateway.collection(request, name), gateway.embeddings, body, parameters)
+    return await asyncio.get_running_loop().run_in_executor(
+        _SEARCHERS, lambda: answer(gateway.collection(request, name), gateway.embeddings, body, parameters)
+    )
 
 
 def _parameters(request: Request) -> tuple[Json, bool]:
