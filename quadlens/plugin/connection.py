@@ -76,8 +76,9 @@ class Engine:
         *,
         params: Mapping[str, Any] | None = None,
         timeout: float | None = None,
+        raw: bool = False,
     ) -> Any:
-        """Send one request and return its parsed reply, or None for an empty one.
+        """Send one request and return its parsed reply, or None for an empty one, or its bytes if `raw`.
 
         `path` is already percent-encoded. A dict is sent as JSON and may hold NumPy arrays; bytes are sent as NDJSON.
         Raises `EngineError` for a refusal and `Unreachable` when no host answers within `timeout` seconds.
@@ -92,6 +93,8 @@ class Engine:
             headers, body = self._json_headers, _encode(body)
 
         status, content = self._send(method, path, body, headers, timeout or TIMEOUT)
+        if raw and status < 300:
+            return content
         try:
             reply = orjson.loads(content) if content else None
         except orjson.JSONDecodeError:
