@@ -54,7 +54,7 @@ class Generation:
     def open(cls, engine: Engine, name: str) -> Self:
         """Look up a collection. Raises `NotFound` if nothing has that name."""
         index, mappings = read_mappings(engine, name)
-        stored = mappings.get("_meta", {}).get(fields.ROOT)
+        stored = mappings.get("_meta", {}).get(fields.ROOT) or models.spare_manifest(engine, index)
         if not stored:
             raise InputError(
                 f"{name!r} is an index that quadlens did not create. "
@@ -177,8 +177,9 @@ class Follower:
 
     def reload(self) -> Generation:
         """Look now. The same object is returned while nothing has changed."""
+        asked = time.monotonic()
         latest = Generation.open(self.engine, self.name)
-        self._checked = time.monotonic()
+        self._checked = asked
         known = self._generation
         if known is not None and known == latest:
             return known
@@ -194,13 +195,19 @@ class Follower:
         generation = self.current()
         for _ in range(_ATTEMPTS):
             try:
-                return reader(generation)
+                return self._vouched_for(reader(generation), generation)
             except (Superseded, EngineError, InputError, NotFound):
                 latest = self.reload()
                 if latest == generation:
                     raise
                 generation = latest
-        return reader(generation)
+        return self._vouched_for(reader(generation), generation)
+
+    def _vouched_for(self, result: T, generation: Generation) -> T:
+        # An attached index starts to lose a fit's fields `RECHECK_SECONDS` after a refit, which a read may outlast.
+        if generation.manifest.attached and self.current().manifest.generation != generation.manifest.generation:
+            raise Superseded(f"The index {self.name!r} was refitted while it was being read. Try again.")
+        return result
 
 
 def read_mappings(engine: Engine, name: str) -> tuple[str, Json]:

@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from quadlens.errors import InputError
 from quadlens.model import nodes
+from quadlens.model.calibration import share_ahead
 from quadlens.plugin.generation import MAX_RESULT_WINDOW
 from quadlens.query.question import Strategy
 from quadlens.query.results import Match
@@ -32,6 +34,11 @@ class Router:
         self._model = self._generation.model
         self._strategy = strategy
         self._effort = effort
+        if strategy in {"window", "distance"} and "retiring" in (self._generation.manifest.attached or {}):
+            raise InputError(
+                f"A refit is rewriting the tags that the {strategy} strategy goes by. "
+                "Use the default strategy until it ends. If it was killed, `quadlens attach` finishes it."
+            )
         self.scorer = Scorer(session, query)
 
     def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[Json]) -> list[Match]:
@@ -99,11 +106,8 @@ class Router:
 
     def _position(self, matches: list[Match]) -> float:
         """Return the share of the collection that lies ahead of most hits, in the order of scanning."""
-        order = self.scorer.probe.order
-        through = np.empty(len(order))
-        through[order] = self._model.weights[order].cumsum()
         cells = [self._model.landmark_of[match.value(self._generation.cell_field)] for match in matches]
-        return float(np.sort(through[cells])[len(cells) * 3 // 4])
+        return float(np.sort(share_ahead(self.scorer.probe, self._model.weights)[cells])[len(cells) * 3 // 4])
 
     def _paper_nodes(self, selection: Json, depth: int) -> list[str]:
         def count(tags: list[str]) -> dict[str, int]:
