@@ -4,6 +4,7 @@ from contextlib import suppress
 from dataclasses import asdict
 
 from quadlens.errors import EngineError
+from quadlens.indexer.attach.field import count_unindexed
 from quadlens.indexer.refit import Health
 from quadlens.plugin.generation import Generation
 from quadlens.plugin.paths import path
@@ -13,6 +14,7 @@ from quadlens.schemas.arrays import Json
 def status(generation: Generation) -> Json:
     """Return the object that `status --json` prints."""
     manifest, health = generation.manifest, Health.of(generation)
+    field = (manifest.attached or {}).get("field")
     return {
         "collection": generation.name,
         "index": generation.index,
@@ -22,6 +24,7 @@ def status(generation: Generation) -> Json:
         "metric": manifest.metric,
         "dimension": manifest.dimension,
         "documents": generation.count({"match_all": {}}),
+        **({"field": field, "unindexed": count_unindexed(generation, field)} if field else {}),
         "bytes": _size(generation),
         **asdict(health),
         "needs_refit": health.complaint,
