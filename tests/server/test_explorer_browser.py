@@ -166,9 +166,10 @@ def test_the_map_follows_filters_zooms_and_picks(page, visit, shop):
     requested = []
     page.on("request", lambda request: requested.extend(re.findall(r"/tiles/(\d+)/.*f\.kind=Coat", request.url)))
     page.locator("canvas").press("+")
+    page.get_by_role("button", name="Zoom in").click()
     settle(page)
-    assert set(requested) == {"1"}
-    expect(page).to_have_url(re.compile(r"#1\.00/0\.50*/0\.50*$"))
+    assert set(requested) == {"2"}
+    expect(page).to_have_url(re.compile(r"#2\.00/0\.50*/0\.50*$"))
 
     page.locator("canvas").press("0")
     settle(page)
@@ -232,3 +233,11 @@ def test_an_error_is_shown_and_can_be_undone(page, visit, gallery):
     page.get_by_label("Remove More like").click()
     assert len(shown(page)) == 30
     expect(page.get_by_role("alert")).to_be_hidden()
+
+
+def test_an_unknown_collection_leaves_the_others_in_reach(page, site, gallery):
+    page.goto(f"{site}/?index=no-such-collection")
+    expect(page.get_by_role("alert")).to_contain_text("no such index")
+    settle(page)
+    page.get_by_label("Collection", exact=True).select_option(gallery.name)
+    assert len(shown(page)) == 30

@@ -38,6 +38,9 @@ function group(field, buckets, shown) {
 export function showFacets(facets = {}, scope = null) {
   const filled = Object.entries(facets).filter(([, buckets]) => buckets.length);
   const shown = Math.max(SHOWN_AT_LEAST, Math.floor(SHOWN_IN_ALL / filled.length));
-  refill($("#facets"), filled.map(([field, buckets]) => group(field, buckets, shown)));
+  refill(
+    $("#facets"),
+    filled.map(([field, buckets]) => group(field, buckets, shown)),
+  );
   $("#scope").textContent = filled.length && scope.kind === "similar" ? `Counted among the ${scope.size} nearest.` : "";
 }

@@ -31,8 +31,8 @@ function card(hit, onPoint) {
     { className: "open", name: hit.id, ariaLabel: `More like ${hit.title}`, onclick: () => state.moreLike(hit.id) },
     face(hit),
     element("span", { className: "title", title: hit.title }, hit.title),
-    hit.rank && element("span", { className: "rank" }, `${hit.rank}`),
-    hit.rank && element("small", { className: "score" }, hit.score.toPrecision(3)),
+    hit.rank && element("mark", {}, `${hit.rank}`),
+    hit.rank && element("small", {}, hit.score.toPrecision(3)),
   );
   // Their keys work on the card, which keeps Tab at one stop a result.
   const actions = ACTIONS.map(({ key, sign, name, act }) =>
@@ -53,5 +53,8 @@ function card(hit, onPoint) {
 }
 
 export function showHits(hits, onPoint) {
-  refill($("#hits"), hits.map((hit) => card(hit, onPoint)));
+  refill(
+    $("#hits"),
+    hits.map((hit) => card(hit, onPoint)),
+  );
 }

@@ -26,7 +26,8 @@ async function listCollections() {
 async function openCollection(signal) {
   if (!state.query().has("index")) {
     const [first] = await listCollections();
-    if (!first) throw new Error("There are no collections yet. Make one with `quadlens index FOLDER` or `quadlens demo`.");
+    if (!first)
+      throw new Error("There are no collections yet. Make one with `quadlens index FOLDER` or `quadlens demo`.");
     signal.throwIfAborted();
     state.assume(first);
   }

@@ -67,7 +67,8 @@ export class Camera {
   /** Eases toward the goal, and returns whether it is still on the way. */
   advance(milliseconds) {
     const { now, goal } = this;
-    const away = Math.hypot(goal.x - now.x, goal.y - now.y) * this.scale() + Math.abs(goal.zoom - now.zoom) * this.width;
+    const away =
+      Math.hypot(goal.x - now.x, goal.y - now.y) * this.scale() + Math.abs(goal.zoom - now.zoom) * this.width;
     if (away < 1) {
       this.arrive();
       return false;

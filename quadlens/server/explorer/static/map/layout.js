@@ -1,6 +1,15 @@
 // Which picture goes in which cell.
 
-const NEIGHBOURS = [[1, 0], [0, 1], [-1, 0], [0, -1], [1, 1], [-1, 1], [-1, -1], [1, -1]];
+const NEIGHBOURS = [
+  [1, 0],
+  [0, 1],
+  [-1, 0],
+  [0, -1],
+  [1, 1],
+  [-1, 1],
+  [-1, -1],
+  [1, -1],
+];
 
 /** The middle of a quadtree node, given as depth, column and row. */
 export const centre = ([depth, column, row]) => [(column + 0.5) / 2 ** depth, (row + 0.5) / 2 ** depth];

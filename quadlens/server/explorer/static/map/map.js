@@ -11,6 +11,7 @@ import { Tiles, inView } from "./tiles.js";
 
 const FADE_MS = 180;
 const SAVE_MS = 300;
+const FRAMED_HITS = 10; // Later ones stray, and would keep the whole map in view.
 const EMPTY = layOut(3, [], [], []);
 const stillness = matchMedia("(prefers-reduced-motion: reduce)");
 
@@ -33,10 +34,12 @@ export class PictureMap {
 
   constructor() {
     const camera = this.#camera;
-    const moving = (move) => (...values) => {
-      move(...values);
-      this.#moved();
-    };
+    const moving =
+      (move) =>
+      (...values) => {
+        move(...values);
+        this.#moved();
+      };
     const zoom = moving((...values) => camera.zoomBy(...values));
     const whole = moving(() => camera.moveTo(WHOLE));
     listen(this.#canvas, {
@@ -61,7 +64,7 @@ export class PictureMap {
     $("#zoom-out").onclick = () => zoom(-1);
     $("#zoom-all").onclick = whole;
     $("#zoom-hits").onclick = moving(() =>
-      camera.frame(this.#marked.filter(({ role }) => role !== "unlike").map(({ place }) => centre(place))),
+      camera.frame(this.#marked.filter(({ rank }) => rank <= FRAMED_HITS).map(({ place }) => centre(place))),
     );
     this.#resize();
     new ResizeObserver(() => this.#resize()).observe(this.#canvas);
@@ -123,7 +126,10 @@ export class PictureMap {
 
   async #load() {
     this.#redraw();
-    if (!this.#query) return;
+    if (!this.#query) {
+      this.#canvas.ariaBusy = false;
+      return;
+    }
     const { depth, names } = inView(this.#camera);
     const key = `${names} ${this.#query}`;
     if (key === this.#loading?.key) return;

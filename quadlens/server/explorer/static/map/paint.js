@@ -3,10 +3,10 @@
 import { centre } from "./layout.js";
 import { ROUNDING } from "./sprites.js";
 
-const OWN_SIZE = 0.86;
-const GUEST_SIZE = 0.76;
-const UNMARKED_ALPHA = 0.55;
-const PROBED_ALPHA = 0.55;
+const OWN_SIZE = 0.88;
+const GUEST_SIZE = 0.82;
+const UNMARKED_ALPHA = 0.62;
+const PROBED_ALPHA = 0.25;
 
 export class Painter {
   #context;
@@ -68,7 +68,7 @@ export class Painter {
       const { role, rank } = spot.picture;
       const box = role && this.#spotBox(spot);
       if (!box) continue;
-      this.#ring(box, this.#colours[role], 2.5);
+      this.#ring(box, this.#colours[role], 2);
       this.#badge(box, rank ?? (role === "like" ? "+" : "−"), this.#colours[role]);
     }
   }
@@ -103,7 +103,11 @@ export class Painter {
   }
 
   #badge([left, top], text, colour) {
-    const context = Object.assign(this.#context, { font: "700 9px system-ui", textAlign: "center", fillStyle: colour });
+    const context = Object.assign(this.#context, {
+      font: "700 9px Inter, system-ui",
+      textAlign: "center",
+      fillStyle: colour,
+    });
     const width = Math.max(13, context.measureText(text).width + 5);
     context.beginPath();
     context.roundRect(left - 3, top - 3, width, 13, 4);

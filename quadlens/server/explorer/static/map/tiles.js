@@ -6,12 +6,14 @@ import { addSprites } from "./sprites.js";
 
 const LEVELS = 3; // A tile holds the cells this far below it.
 const DEEPEST = 10;
-const MIN_CELL_PIXELS = 36;
+// The least size of a cell, in pixels: small to fit in the whole map, larger once zoomed in to look at pictures
+const [WHOLE_MAP_CELL, ZOOMED_CELL] = [32, 52];
 const SPARE_TILES = 24;
 
 /** The depth of the cells to draw where the camera is heading, and the tiles that hold them. */
 export function inView(camera) {
-  const depth = clamp(Math.floor(Math.log2(camera.scale(camera.goal) / MIN_CELL_PIXELS)), LEVELS, DEEPEST);
+  const cell = WHOLE_MAP_CELL + (ZOOMED_CELL - WHOLE_MAP_CELL) * Math.min(camera.goal.zoom, 1);
+  const depth = clamp(Math.floor(Math.log2(camera.scale(camera.goal) / cell)), LEVELS, DEEPEST);
   const zoom = depth - LEVELS;
   const tileAt = (left, top) =>
     camera.toMap(left, top, camera.goal).map((value) => clamp(Math.floor(value * 2 ** zoom), 0, 2 ** zoom - 1));
