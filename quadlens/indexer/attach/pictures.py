@@ -108,14 +108,17 @@ class Pictures:
                             reading[reference] = pool.submit(_hashed, file, status)
             for reference, future in reading.items():
                 with self._noting_failure(reference):
-                    content, file, status = found[reference] = future.result()
-                    if status is None:
-                        self._store.put(self._url_key(reference), 0, Embedding(np.empty(0, "f4"), {"content": content}))
-                    else:
-                        self._store.note_content(file, status, content)
+                    found[reference] = future.result()
+                    self._remember(reference, found[reference])
         finally:
             pool.shutdown(cancel_futures=True)
         return found
+
+    def _remember(self, reference: str, found: _Found) -> None:
+        if found.file and found.status:
+            self._store.note_content(found.file, found.status, found.content)
+        else:
+            self._store.put(self._url_key(reference), 0, Embedding(np.empty(0, "f4"), {"content": found.content}))
 
     def _locate(self, reference: str) -> tuple[Path, os.stat_result]:
         if self._root is None:
