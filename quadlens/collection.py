@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from numpy.typing import ArrayLike
 
+from quadlens.indexer.attach.limits import DEFAULT_DOWNLOAD_BYTES, DEFAULT_DOWNLOAD_SECONDS
 from quadlens.plugin.columns import blaming
 from quadlens.plugin.connection import Client, Engine, connect
 from quadlens.plugin.generation import Follower, Generation
@@ -20,6 +21,7 @@ from quadlens.schemas.manifest import check_name
 from quadlens.vision.recipe import DEFAULT_MAX_PIXELS
 
 if TYPE_CHECKING:
+    from quadlens.indexer.attach.host import Host
     from quadlens.indexer.metadata.sources import Source
     from quadlens.indexer.report import Report
     from quadlens.indexer.target import Target
@@ -70,11 +72,11 @@ class Collection:
         shards: int | None = None,
     ) -> "Report":
         """Index a folder's pictures, or bring them up to date. They are searchable when this returns."""
-        from quadlens.indexer.folder import Options, Sync
+        from quadlens.indexer.folder import Options, add_images
         from quadlens.indexer.scan import checked_folder
 
         path, options = checked_folder(folder), Options(**_keywords(locals(), Options))
-        return self._write(lambda target: Sync(target, path, options).run())
+        return self._write(lambda target: add_images(target, path, options))
 
     def add_vectors(
         self,
@@ -91,6 +93,34 @@ class Collection:
         from quadlens.indexer.target import Part
 
         return self._write(lambda target: add_vectors(target, matrix, ids, metadata, metric, Part.parse(shard), shards))
+
+    def attach(
+        self,
+        *,
+        image_field: str | None = None,
+        vector_field: str | None = None,
+        root: str | os.PathLike[str] | None = None,
+        allow_host: str | Sequence[str] = (),
+        max_bytes: int = DEFAULT_DOWNLOAD_BYTES,
+        timeout: float = DEFAULT_DOWNLOAD_SECONDS,
+        model: str | None = None,
+        symmetric: bool | None = None,
+        channels: Sequence[int] | None = None,
+        thumbnails: bool | None = None,
+        max_pixels: int = DEFAULT_MAX_PIXELS,
+        metric: Metric | None = None,
+    ) -> "Report":
+        """Add search in place to your own index of this name, or bring it up to date. See docs/attach.md."""
+        from quadlens.indexer.attach.sync import Options, attach
+
+        options = Options(**_keywords(locals(), Options))
+        return self._write_in_place(lambda host: attach(host, options, self._embeddings.custom))
+
+    def detach(self) -> int:
+        """Remove what `attach` added, and return from how many documents."""
+        from quadlens.indexer.attach.undo import detach
+
+        return self._write_in_place(detach)
 
     def search(
         self,
@@ -195,9 +225,27 @@ class Collection:
 
     def refit(self, *, shards: int | None = None) -> None:
         """Fit afresh from the stored vectors. Searches and writes go on meanwhile."""
+        from quadlens.indexer.attach.refit import refit as refit_in_place
         from quadlens.indexer.refit import refit
 
-        self._write(lambda target: refit(target.follower, target.custom, shards=shards))
+        if self._follower.reload().manifest.attached:
+            self._write_in_place(lambda host: refit_in_place(host, self._embeddings.custom, shards))
+        else:
+            self._write(lambda target: refit(target.follower, target.custom, shards=shards))
+
+    def store_template(self, *, effort: float = 1.0) -> str:
+        """Store the search template of docs/bare-cluster.md and return its id. Each refit then renews it."""
+        from quadlens.indexer import template
+
+        self._follower.forget()
+        return self._follower.read(lambda generation: template.install(generation, effort))
+
+    def remove_template(self) -> bool:
+        """Delete the search template, and return whether there was one."""
+        from quadlens.indexer import template
+        from quadlens.indexer.ledger import Ledger
+
+        return template.remove(Ledger(self.engine, self._follower.current().manifest.collection))
 
     def select(self, ids: str | Iterable[str] | None = None, *, filter: Filters = None) -> list[str]:
         """Return the ids that `delete` would remove."""
@@ -238,6 +286,14 @@ class Collection:
 
         try:
             return writing(Target(self.engine, self.name, self._embeddings.custom))
+        finally:
+            self._follower.forget()
+
+    def _write_in_place(self, writing: "Callable[[Host], T]") -> T:
+        from quadlens.indexer.attach.host import Host
+
+        try:
+            return writing(Host(self.engine, self.name))
         finally:
             self._follower.forget()
 
