@@ -49,13 +49,18 @@ class Engine:
 
     @cached_property
     def serverless(self) -> bool:
-        """Whether this is Elastic Cloud Serverless. False if the account may not ask."""
+        """Whether this is Elastic Cloud Serverless."""
         try:
             return bool(self.request("GET", "/").get("version", {}).get("build_flavor") == "serverless")
         except EngineError as error:
-            if error.status in (403, 405):  # 405: an Elasticsearch built without this route
-                return False
-            raise
+            if error.status not in (403, 405):  # 405: an Elasticsearch built without this route
+                raise
+        try:
+            # Serverless answers 410 for the APIs that it lacks, before it looks at an account's privileges.
+            self.request("GET", "/_cluster/health", params={"local": True})
+        except EngineError as error:
+            return error.status == 410
+        return False
 
     def with_authorization(self, header: str | None) -> "Engine":
         """Return an engine on the same connections that sends this `Authorization` header, or none, for its own."""
@@ -174,9 +179,15 @@ def engine_error(status: int, body: Any) -> EngineError:
     reason = error if isinstance(error, str) else _reason(error)
     first_line = reason.strip().partition("\n")[0][:LONGEST_REASON]
     message = f"The engine answered {status}: {first_line or ('not found' if status == 404 else 'no reason given')}"
+    kinds = frozenset(_kinds(error))
     if status == 401:
         message += ". Set QUADLENS_API_KEY, or QUADLENS_USERNAME and QUADLENS_PASSWORD, to valid credentials."
-    return EngineError(message, status=status, kinds=frozenset(_kinds(error)), body=body)
+    elif status == 403 and "security_exception" in kinds:
+        message += ". Use an account that has this privilege; docs/privileges.md lists what each command needs."
+    elif status >= 500 and "search_phase_execution_exception" in kinds:
+        # The engine's own advice is to accept partial results.
+        message = f"{message.partition('. Consider using')[0]}. Check the cluster's health and try again."
+    return EngineError(message, status=status, kinds=kinds, body=body)
 
 
 def _reason(error: Any) -> str:
