@@ -15,6 +15,11 @@ T = TypeVar("T")
 
 PATIENCE_SECONDS = 300
 PASSING_STATUSES = frozenset({429, 502, 503, 504})
+# A node has just left, or a snapshot keeps an index from being deleted.
+_PASSING_KINDS = {
+    *("node_closed_exception", "node_disconnected_exception", "node_not_connected_exception"),
+    "snapshot_in_progress_exception",
+}
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.1, 10.0
 # In a worker thread: set once nobody waits for its work, as after Ctrl-C
 abandoned: ContextVar[Event] = ContextVar("abandoned")
@@ -23,7 +28,7 @@ abandoned: ContextVar[Event] = ContextVar("abandoned")
 def is_passing(error: Exception) -> bool:
     """Whether the same request may well succeed later."""
     if isinstance(error, EngineError):
-        return error.status in PASSING_STATUSES or "node_closed_exception" in error.kinds
+        return error.status in PASSING_STATUSES or not error.kinds.isdisjoint(_PASSING_KINDS)
     return isinstance(error, Unreachable)
 
 
@@ -51,8 +56,10 @@ def from_the_top(work: Callable[[], T]) -> T:
         try:
             return work()
         except EngineError as error:
-            lost_its_place = "search_context_missing_exception" in error.kinds or (
-                error.status == 503 and not error.kinds
+            lost_its_place = (
+                "search_context_missing_exception" in error.kinds
+                or (error.status == 503 and not error.kinds)
+                or (error.status == 500 and "search_phase_execution_exception" in error.kinds)  # Its one node is gone.
             )
             if last or not lost_its_place:
                 raise
