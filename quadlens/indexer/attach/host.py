@@ -84,7 +84,8 @@ class Host:
         # Engines refuse an update from an account that sees only some fields, yet let it overwrite them all.
         try:
             nobody = path(self.index, "_update", f"quadlens-{secrets.token_hex(16)}")
-            self.engine.request("POST", nobody, {"doc": {}}, params={"routing": "quadlens"})
+            needs_routing = self.mappings().get("_routing", {}).get("required")  # Serverless refuses any.
+            self.engine.request("POST", nobody, {"doc": {}}, params={"routing": "quadlens"} if needs_routing else None)
         except EngineError as error:
             if "document_missing_exception" not in error.kinds:
                 raise InputError(
