@@ -168,7 +168,8 @@ class _Search:
 
     def _send(self, changes: Json) -> Json:
         # Replicas break ties differently, so every page asks the same ones.
-        return _forward(self._reader, self._body | changes, {"preference": NAME, **self._parameters})
+        defaults = {"preference": NAME, "allow_partial_search_results": False}
+        return _forward(self._reader, self._body | changes, {**defaults, **self._parameters})
 
 
 def _forward(reader: Reader, body: Json, parameters: Mapping[str, Any]) -> Json:
