@@ -91,6 +91,7 @@ class Embeddings:
                     self._store.put(file.content, frame, outcome)
                 yield from ((position, outcome) for position in job.key)
                 advance(1)
+        self._store.save()  # A long fit may follow.
 
     def _located(self, page: Page, recovered: Embedding) -> Embedding | str:
         """Complete an embedding that came from the collection, which holds positions only on request."""

@@ -3,7 +3,7 @@
 import math
 import secrets
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -42,7 +42,9 @@ def fit(engine: Engine, draft: Manifest, vectors: Rows, size: int, custom: "Embe
     log.info("Fitting the index to %s vectors", f"{size:,}")
     model = training.fit(vectors, size=size, descriptions=descriptions)
     digest = models.save(engine, draft.collection, model)
-    return replace(draft, generation=secrets.token_hex(4), model=digest), model
+    manifest = replace(draft, generation=secrets.token_hex(4), model=digest)
+    models.save_manifest(engine, manifest)
+    return manifest, model
 
 
 def create(
@@ -95,6 +97,14 @@ def sampled(blocks: Iterable[Floats], manifest: Manifest, size: int) -> Iterator
         if not len(matrix):
             raise InputError(f"{manifest.collection!r} has no vectors to fit. Index something first.")
         yield Rows(matrix, manifest.metric)
+
+
+def stored_sample(generation: Generation, size: int) -> AbstractContextManager[Rows]:
+    """Do what `sampled` does for a collection's stored vectors. The engine draws the lots, so only those travel."""
+    lottery = {"random_score": {}, "boost_mode": "replace"}
+    filters = [{"function_score": lottery | {"min_score": 1 - MAX_FITTED / size}}] if size > MAX_FITTED else []
+    blocks = generation.blocks(filters)
+    return sampled((block.vectors for block in blocks), generation.manifest, min(size, MAX_FITTED))
 
 
 def _descriptions(manifest: Manifest, custom: "Embedder | None") -> Floats | None:

@@ -32,6 +32,7 @@ _NOT_INHERITED = tuple(
         *("resize.", "routing.allocation.initial_recovery.", "verified_", "remote_store."),
     )
 )
+_MANAGED_BY_SERVERLESS = ("index.number_of_", "index.routing.", "index.replication.")
 
 
 def rebuild(old: Generation, manifest: Manifest, model: Model, lease: Lease, shards: int | None = None) -> None:
@@ -40,7 +41,9 @@ def rebuild(old: Generation, manifest: Manifest, model: Model, lease: Lease, sha
     index = data_index(old.name, manifest.generation)
     settings = read_settings(engine, old.index)
     settings = {name: value for name, value in settings.items() if not name.startswith(_NOT_INHERITED)}
-    if not engine.serverless:
+    if engine.serverless:
+        settings = {name: value for name, value in settings.items() if not name.startswith(_MANAGED_BY_SERVERLESS)}
+    else:
         needed = max(int(settings["index.number_of_shards"]), shard_count(model.size))
         settings["index.number_of_shards"] = shards or needed
     # The documents have been through the user's pipelines once, and nobody searches them yet.
@@ -77,7 +80,7 @@ def tidy(ledger: Ledger) -> None:
     record, engine = ledger.read(_RECORD), ledger.engine
     if not record:
         return
-    # A swap whose answer was not waited for may still be on its way, and would leave `building` the only copy.
+    # A swap whose answer was not waited for may still be on its way, and would make `building` the collection.
     # It needs the alias removed here, so after this it has either happened or never will.
     try:
         engine.request("POST", "/_aliases", {"actions": [_end_filling(record["building"])]})
@@ -87,11 +90,13 @@ def tidy(ledger: Ledger) -> None:
     current = None
     with suppress(NotFound):
         current = Generation.open(engine, ledger.collection)
+    if current is not None and current.index == record.get("blocked"):  # First, as a snapshot can delay the rest.
+        engine.request("PUT", path(current.index, "_settings"), {_WRITE_BLOCK: None})
     if current is None or current.index != record["building"]:
         delete_index(engine, record["building"])
+    elif "blocked" in record:
+        delete_index(engine, record["blocked"])
     if current is not None:
-        if current.index == record.get("blocked"):
-            engine.request("PUT", path(current.index, "_settings"), {_WRITE_BLOCK: None})
         models.discard_others(engine, ledger.collection, {current.manifest.model})
     ledger.change(_RECORD, lambda _: {})
 
@@ -107,8 +112,9 @@ def wait_for_swap(ledger: Ledger) -> bool:
 
 def read_settings(engine: Engine, index: str) -> Json:
     """Return an index's settings, by their dotted names."""
-    (only,) = engine.request("GET", path(index, "_settings"), params={"flat_settings": True}).values()
-    return dict(only["settings"])
+    # An index with no setting to show is left out of the reply.
+    found = engine.request("GET", path(index, "_settings"), params={"flat_settings": True})
+    return {name: value for only in found.values() for name, value in only["settings"].items()}
 
 
 def is_blocked(generation: Generation) -> bool:
@@ -127,11 +133,12 @@ def _end_filling(index: str) -> Json:
 
 
 def _swap(old: Generation, index: str) -> None:
+    """Move the aliases. Deleting the old index in the same step would fail searches before they could see why."""
     aliases = old.engine.request("GET", path(old.index, "_alias"))[old.index]["aliases"]
     actions = [
+        *({"remove": {"index": old.index, "alias": alias}} for alias in aliases),
         *({"add": {"index": index, "alias": alias, **options}} for alias, options in aliases.items()),
         _end_filling(index),
-        {"remove_index": {"index": old.index}},
     ]
     try:
         old.engine.request("POST", "/_aliases", {"actions": actions})
@@ -174,8 +181,10 @@ class _Copier:
         if not old.engine.serverless:
             with suppress(EngineError, KeyError):
                 reply = old.engine.request("GET", path(old.index, "_stats", "docs"), params={"level": "shards"})
-                if not reply["_shards"]["failed"]:
-                    shards = reply["indices"][old.index]["shards"].values()
+                shards = reply["indices"][old.index]["shards"].values()
+                # A shard with no live copy is left out, and not counted as failed.
+                expected = int(read_settings(old.engine, old.index)["index.number_of_shards"])
+                if not reply["_shards"]["failed"] and len(shards) == expected:
                     return int(min(copy["seq_no"]["local_checkpoint"] for copies in shards for copy in copies))
         return -1
 

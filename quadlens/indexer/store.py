@@ -52,7 +52,7 @@ class Store:
 
     def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
         try:
-            self._save()
+            self.save()
         except sqlite3.DatabaseError as failure:
             error = failure
         finally:
@@ -97,10 +97,10 @@ class Store:
 
     def _save_now_and_then(self) -> None:
         if time.monotonic() - self._saved > _SAVE_SECONDS:
-            self._save()
+            self.save()
 
-    def _save(self) -> None:
-        # One short transaction, so that other indexers on this machine are never kept waiting.
+    def save(self) -> None:
+        """Write to disk now, in one short transaction, so that other indexers here are never kept waiting."""
         files = [(path, *known) for path, known in self._files.items()]
         embeddings = [
             (self._fingerprint, *key, orjson.dumps(facts), vector.astype("<f4").tobytes())

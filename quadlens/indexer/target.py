@@ -5,7 +5,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from quadlens.errors import InputError, NotFound
+from quadlens.errors import EngineError, InputError, NotFound
 from quadlens.indexer.fitting import check_shard_count
 from quadlens.indexer.ledger import Ledger
 from quadlens.indexer.patience import PatientEngine, from_the_top
@@ -26,10 +26,13 @@ class Target:
     """A collection that may not exist yet. Once the engine has answered at all, its failures are waited out."""
 
     def __init__(self, engine: Engine, name: str, custom: "Embedder | None" = None):
+        self.engine = PatientEngine(engine)
         try:
-            self.existing: Generation | None = Generation.open(engine, name)
-        except NotFound:
-            self.existing = None
+            self.existing = _find(engine, name)
+        except EngineError as error:
+            if error.status != 429:  # Anything else may be a wrong URL, which is best reported at once.
+                raise
+            self.existing = _find(self.engine, name)
         if self.existing and self.existing.manifest.attached:
             raise InputError(f"{name!r} is your own index, with search attached. Update it with `quadlens attach`.")
         if self.existing and (own_name := self.existing.manifest.collection) != name:
@@ -37,7 +40,6 @@ class Target:
             raise InputError(f"{name!r} is another name for the collection {own_name!r}. Change it under that one.")
         self.name = name
         self.custom = custom
-        self.engine = PatientEngine(engine)
         self.follower = Follower(self.engine, name)
         self.ledger = Ledger(self.engine, name)
 
@@ -72,6 +74,13 @@ class Target:
         # Unless this run removed some, too few vectors mean that other processes are still writing theirs.
         if health.complaint and (report.removed or not health.has_shrunk):
             refit(self.follower, self.custom, only_if_needed=True)
+
+
+def _find(engine: Engine, name: str) -> Generation | None:
+    try:
+        return Generation.open(engine, name)
+    except NotFound:
+        return None
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,8 @@ from quadlens.home import home, private_folder
 from quadlens.model.fitted import Model
 from quadlens.plugin.connection import Engine
 from quadlens.plugin.paths import path
-from quadlens.schemas.manifest import Manifest, model_index
+from quadlens.schemas.arrays import Json
+from quadlens.schemas.manifest import Manifest, data_index, model_index
 
 _PART_BYTES = 4 << 20
 _CACHE = "models"
@@ -29,6 +30,26 @@ def save(engine: Engine, collection: str, model: Model) -> str:
         engine.request("PUT", path(model_index(collection), "_doc", f"{digest}-{number}"), part)
     _keep(digest, data)
     return digest
+
+
+def save_manifest(engine: Engine, manifest: Manifest) -> None:
+    """Keep a spare manifest, since a user who sets a mapping's `_meta` replaces all of it."""
+    spare = {"model": manifest.model, "manifest": manifest.to_json()}
+    engine.request("PUT", path(model_index(manifest.collection), "_doc", f"manifest-{manifest.generation}"), spare)
+
+
+def spare_manifest(engine: Engine, index: str) -> Json | None:
+    """Return the stored manifest of an index that quadlens created, and None for any other."""
+    collection, _, generation = index.partition(".")[2].rpartition(".")
+    if index != data_index(collection, generation):
+        return None
+    try:
+        spare = engine.request("GET", path(model_index(collection), "_doc", f"manifest-{generation}"))
+    except EngineError as error:
+        if error.status != 404:
+            raise
+        return None
+    return dict(spare["_source"]["manifest"])
 
 
 def load(engine: Engine, manifest: Manifest) -> Model:
