@@ -1,0 +1,63 @@
+import secrets
+import threading
+
+import pytest
+from click.testing import CliRunner
+
+from quadlens import Collection
+from quadlens.cli import main
+from tests.indexer.rig import Commands, Proxy
+from tests.samples import Palette
+
+
+@pytest.fixture
+def palette():
+    """An embedder that no other test has stored embeddings for, so its count of images is this test's."""
+    embedder = Palette()
+    embedder.fingerprint = secrets.token_hex(4)
+    return embedder
+
+
+@pytest.fixture
+def collection(new_collection, palette):
+    yield (collection := new_collection(embedder=palette))
+    for index in collection.engine.request("GET", f"/quadlens.{collection.name}.*/_alias"):
+        collection.engine.request("DELETE", f"/{index}")
+
+
+@pytest.fixture
+def folder(tmp_path):
+    return tmp_path / "photos"
+
+
+@pytest.fixture
+def lose_store(tmp_path_factory, monkeypatch):
+    """Return a function after which this is, to quadlens, another machine."""
+    return lambda: monkeypatch.setenv("QUADLENS_HOME", str(tmp_path_factory.mktemp("home")))
+
+
+@pytest.fixture
+def proxy(engine_url):
+    with Proxy(engine_url) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=[0.02], daemon=True).start()
+        yield proxy
+        proxy.closing.set()
+        proxy.shutdown()
+
+
+@pytest.fixture
+def proxied(collection, proxy, palette):
+    """`collection`, reached through the proxy."""
+    return Collection(collection.name, proxy.url, embedder=palette)
+
+
+@pytest.fixture
+def commands(collection, tmp_path):
+    return Commands(collection, tmp_path / "commands")
+
+
+@pytest.fixture
+def cli(collection, engine_url):
+    """Return a function that runs a command on `collection`, in this process."""
+    where = ["--index", collection.name, "--url", engine_url]
+    return lambda *words, input=None: CliRunner().invoke(main, ["--quiet", *map(str, words), *where], input)
