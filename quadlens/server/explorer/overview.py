@@ -25,8 +25,8 @@ def contents(reader: Reader) -> Json:
     reply = generation.search(
         {"size": 0, "track_total_hits": True, "query": generation.searchable, "aggs": aggregations}
     )
-    count = reply["hits"]["total"]["value"]
-    distinct = {name: reply["aggregations"][str(number)]["value"] for number, name in enumerate(names)}
+    count = int(reply["hits"]["total"]["value"])
+    distinct = {name: int(reply["aggregations"][str(number)]["value"]) for number, name in enumerate(names)}
     worded = [name for name in names if columns.kind(name) in {"keyword", "text"}]
 
     def groups(name: str) -> bool:
