@@ -10,7 +10,7 @@ from quadlens.model.quadtree import DEPTH, ROOT, children, tile
 
 LEAF_CAPACITY = 100
 
-Point = tuple[float, float]
+Point = tuple[float, ...]
 Counter = Callable[[list[str]], Mapping[str, int]]
 
 
@@ -32,7 +32,21 @@ class Tree:
         full = {tag for tag, count in nodes.items() if count > capacity and len(tag) <= DEPTH}
         if not full:
             return None
-        return self.occupied([part for tag in nodes for part in (children(tag) if tag in full else [tag])])
+        return self.occupied([part for tag in nodes for part in (self.children(tag) if tag in full else [tag])])
+
+    def children(self, tag: str) -> list[str]:
+        """Return the nodes into which a node splits."""
+        return children(tag)
+
+    def gaps(self, tag: str, point: Point) -> list[float]:
+        """Return how far the point lies outside a node, along each axis."""
+        zoom, *corner = self.tile(tag)
+        side = 0.5**zoom
+        return [max(edge * side - at, at - (edge + 1) * side, 0) for edge, at in zip(corner, point, strict=True)]
+
+    def tile(self, tag: str) -> tuple[int, ...]:
+        """Return a node's depth, then its place along each axis."""
+        return tile(tag)
 
 
 def window(tree: Tree, point: Point, wanted: int) -> list[str]:
@@ -43,7 +57,7 @@ def window(tree: Tree, point: Point, wanted: int) -> list[str]:
     while True:
         nodes = root
         while (finer := tree.split(nodes, LEAF_CAPACITY)) is not None:
-            nodes = {tag: count for tag, count in finer.items() if max(_gaps(tag, point)) <= side / 2}
+            nodes = {tag: count for tag, count in finer.items() if max(tree.gaps(tag, point)) <= side / 2}
         held = sum(nodes.values())
         if held >= min(wanted, total) or side > 2:
             return list(nodes)
@@ -57,7 +71,7 @@ def distance(tree: Tree, point: Point, wanted: int) -> list[str]:
     while True:
         taken: dict[str, int] = {}
         held = 0
-        for tag in sorted(nodes, key=lambda tag: math.hypot(*_gaps(tag, point))):
+        for tag in sorted(nodes, key=lambda tag: math.hypot(*tree.gaps(tag, point))):
             if held >= wanted:
                 break
             taken[tag] = nodes[tag]
@@ -67,10 +81,3 @@ def distance(tree: Tree, point: Point, wanted: int) -> list[str]:
         if finer is None:
             return list(taken)
         nodes = finer | {tag: count for tag, count in nodes.items() if tag not in taken}
-
-
-def _gaps(tag: str, point: Point) -> list[float]:
-    """Return how far the point lies outside a node, along each axis."""
-    zoom, *corner = tile(tag)
-    side = 0.5**zoom
-    return [max(edge * side - at, at - (edge + 1) * side, 0) for edge, at in zip(corner, point, strict=True)]
