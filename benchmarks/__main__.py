@@ -1,10 +1,10 @@
-"""Run benchmarks on an engine of their own, and write their tables into docs/benchmarks.md."""
+"""Run benchmarks on an engine of their own, and write their tables into docs/."""
 
 import os
 
 import click
 
-from benchmarks import datasets, descriptions, scale, search
+from benchmarks import asdpq_paper, datasets, descriptions, pictures, quadtree_paper, scale, search
 from tests import engines
 
 BENCHMARKS = {
@@ -15,6 +15,9 @@ BENCHMARKS = {
     "sizes": scale.sizes,
     "growth": scale.growth,
     "commands": scale.commands,
+    "pictures": pictures.run,
+    "quadtree-paper": quadtree_paper.run,
+    "asdpq-paper": asdpq_paper.run,
 }
 
 

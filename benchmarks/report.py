@@ -1,4 +1,4 @@
-"""Measured tables, written into their places in docs/benchmarks.md."""
+"""Measured tables, written into their places under docs/."""
 
 import re
 import time
@@ -6,19 +6,20 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
+PAPERS = PAGE.with_name("papers.md")
 
 
-def publish(name: str, headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def publish(name: str, headings: Sequence[str], rows: Iterable[Sequence[object]], page: Path = PAGE) -> None:
     """Print a table, and put it between the page's `<!-- name -->` and `<!-- end -->`."""
     table = "".join(f"| {' | '.join(map(str, row))} |\n" for row in (headings, ["---"] * len(headings), *rows))
     print(f"\n{name}\n{table}", flush=True)
     start = f"<!-- {name} -->\n"
-    page, found = re.subn(
-        f"{re.escape(start)}.*?(?=<!-- end -->)", lambda _: start + table, PAGE.read_text(), flags=re.S
+    text, found = re.subn(
+        f"{re.escape(start)}.*?(?=<!-- end -->)", lambda _: start + table, page.read_text(), flags=re.S
     )
     if not found:
-        raise LookupError(f"{PAGE} has no place for the table {name!r}")
-    PAGE.write_text(page)
+        raise LookupError(f"{page} has no place for the table {name!r}")
+    page.write_text(text)
 
 
 def seconds(work: Callable[[], object]) -> float:
