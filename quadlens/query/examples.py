@@ -13,7 +13,8 @@ from cachetools import LRUCache
 from quadlens.errors import InputError, NotFound, UnreadableImage
 from quadlens.plugin.generation import Generation
 from quadlens.query import warm
-from quadlens.query.question import Question, weighted
+from quadlens.query.question import MAX_DEPTH, Question, weighted
+from quadlens.query.session import with_keys
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats
 from quadlens.schemas.manifest import Manifest
@@ -121,15 +122,18 @@ def checked_queries(values: object, manifest: Manifest, *, single: bool = False)
 
 def stored_vectors(generation: Generation, ids: list[str]) -> dict[str, Floats]:
     """Return the stored vector of each id."""
-    documents = generation.fetch([generation.key(id) for id in ids], {"includes": [fields.VECTOR]})
-    found = {}
+    found: dict[str, Floats] = {}
+    for start in range(0, len(ids), MAX_DEPTH):
+        keys = [generation.key(id) for id in ids[start : start + MAX_DEPTH]]
+        body = {"size": len(keys), "stored_fields": "_none_", "docvalue_fields": [fields.ID, fields.VECTOR]}
+        for hit in generation.search({**body, "query": with_keys(keys)})["hits"]["hits"]:
+            if fields.VECTOR in (values := hit.get("fields", {})):
+                found[values[fields.ID][0]] = vectors.read(values[fields.VECTOR])[0]
     for id in ids:
-        document = documents.get(generation.key(id))
-        if document is None:
+        if id not in found:
+            if generation.fetch([generation.key(id)], False):
+                raise InputError(f"The document {id!r} has no indexed picture. Choose another, or index it first.")
             raise NotFound(f"{generation.name!r} has no id {id!r}. Use an id as a search shows it.")
-        if not (stored := document.get("_source", {}).get(fields.ROOT, {}).get("vector")):
-            raise InputError(f"The document {id!r} has no indexed picture. Choose another, or index it first.")
-        found[id] = vectors.read([stored])[0]
     return found
 
 

@@ -83,14 +83,20 @@ class Scorer:
     def _in_engine(
         self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...]
     ) -> Scored | None:
+        ids_only = self._session.source is False
+        body = self.request(selection, size, shortlist, (*values, fields.ID) if ids_only else values)
+        if ids_only:  # The _id is stored with the source, and reading it would unpack a block for each hit.
+            body["stored_fields"] = "_none_"
         try:
-            found = self._session.search(self.request(selection, size, shortlist, values))["hits"]
+            found = self._session.search(body)["hits"]
         except EngineError as error:
             if not any(refusal in str(error.body) for refusal in _SCRIPT_REFUSALS):
                 raise
             log.debug("The cluster runs no scoring scripts, so codes are scored in the client.")
             self._session.reader.scripts = False
             return None
+        for hit in found["hits"] if ids_only else ():
+            hit["_id"] = self._generation.key(hit["fields"][fields.ID][0])
         matches = [self._match(hit, scripts.squared_distance(hit["_score"], self._codec)) for hit in found["hits"]]
         return Scored(matches, found["total"]["value"])
 

@@ -5,7 +5,8 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from fnmatch import fnmatchcase
+from functools import cached_property, lru_cache
 
 import orjson
 from cachetools import TTLCache
@@ -17,6 +18,7 @@ from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 
 _COUNT_SECONDS = 60
+_DEFAULT_SOURCE = {"excludes": [*fields.INTERNAL, fields.THUMBNAIL]}
 
 
 class Reader:
@@ -69,7 +71,16 @@ class Session:
     preference: str = ""
 
     def search(self, body: Json) -> Json:
-        """Send a request as it is."""
+        """Send a request."""
+        # The engine takes longer to build a source filter than to send ten whole documents.
+        trim_here = body.get("_source") == _DEFAULT_SOURCE
+        reply = self._send(body | {"_source": True} if trim_here else body)
+        for hit in reply["hits"]["hits"] if trim_here else ():
+            if ours := hit.get("_source", {}).get(fields.ROOT):
+                hit["_source"][fields.ROOT] = {key: value for key, value in ours.items() if _is_shown(key)}
+        return reply
+
+    def _send(self, body: Json) -> Json:
         if self.explanation:
             self.explanation.requests.append(orjson.loads(orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)))
         return self.reader.generation.search(body, **({"preference": self.preference} if self.preference else {}))
@@ -102,5 +113,10 @@ def with_keys(keys: Sequence[str]) -> Json:
 def source_filter(wanted: Sequence[str] | None) -> Json | bool:
     """Return the `_source` filter for a search's `fields`. None means all but the bulky and internal ones."""
     if wanted is None:
-        return {"excludes": [*fields.INTERNAL, fields.THUMBNAIL]}
+        return _DEFAULT_SOURCE
     return {"includes": list(wanted), "excludes": fields.INTERNAL} if wanted else False
+
+
+@lru_cache
+def _is_shown(key: str) -> bool:
+    return not any(fnmatchcase(f"{fields.ROOT}.{key}", pattern) for pattern in _DEFAULT_SOURCE["excludes"])
