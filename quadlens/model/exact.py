@@ -44,7 +44,6 @@ class Leaders:
 
     def challenge(self, vectors: Floats, names: NDArray[Any], queries: Ints | None = None) -> None:
         """Compare named vectors with some of the queries, or with all."""
-        count = self._names.shape[1]
         origin = vectors.mean(axis=0)  # Distances by products lose their digits far from the origin.
         vectors = vectors - origin
         queries = np.arange(len(self._queries)) if queries is None else queries
@@ -53,13 +52,23 @@ class Leaders:
             distances = points @ (-2 * vectors.T)
             distances += squared_norms(vectors)
             distances += squared_norms(points)[:, None]
-            improved = distances.min(axis=1) < self._distances[rows].max(axis=1)
-            rows = rows[improved]
-            distances = np.hstack([self._distances[rows], distances[improved]])
-            kept = distances.argpartition(count - 1, axis=1)[:, :count]
-            held = np.take_along_axis(self._names[rows], np.minimum(kept, count - 1), axis=1)
-            self._names[rows] = np.where(kept < count, held, names[np.maximum(kept - count, 0)])
-            self._distances[rows] = np.take_along_axis(distances, kept, axis=1)
+            passing = np.flatnonzero(distances < self._distances[rows].max(axis=1, keepdims=True))
+            if len(passing):
+                asking, columns = np.divmod(passing, len(vectors))
+                self._admit(rows[asking], names[columns], distances.ravel()[passing])
+
+    def _admit(self, queries: Ints, names: NDArray[Any], distances: Floats) -> None:
+        """Merge contenders, which come grouped by query. Soon few pass, so only they are ranked."""
+        count = self._names.shape[1]
+        starts = np.flatnonzero(np.diff(queries, prepend=-1))
+        rows, sizes = queries[starts], np.diff(starts, append=len(queries))
+        field = np.full((len(rows), count + sizes.max()), np.inf, np.float32)
+        field[:, :count] = self._distances[rows]
+        field[:, count:][np.arange(sizes.max()) < sizes[:, None]] = distances
+        kept = field.argpartition(count - 1, axis=1)[:, :count]
+        held = np.take_along_axis(self._names[rows], np.minimum(kept, count - 1), axis=1)
+        self._names[rows] = np.where(kept < count, held, names.take(starts[:, None] + kept - count, mode="clip"))
+        self._distances[rows] = np.take_along_axis(field, kept, axis=1)
 
     def standings(self) -> tuple[NDArray[Any], Floats]:
         """Return `(queries, count)` names and squared distances, nearest first. An empty place is infinitely far."""

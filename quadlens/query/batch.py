@@ -101,6 +101,6 @@ def _results(generation: Generation, leaders: Leaders, source: Json | bool) -> l
     sources = generation.sources(set(names[found]), source)
     scores = np.vectorize(similarity)(distances, generation.manifest.metric)
     return [
-        Result([Hit(id, score, sources[id]) for id, score in zip(ids, row, strict=True) if id in sources])
-        for ids, row in zip(names.tolist(), scores.tolist(), strict=True)
+        Result([Hit(id, score, sources[id]) for id, score in zip(ids[:size], row, strict=False) if id in sources])
+        for ids, row, size in zip(names.tolist(), scores.tolist(), found.sum(axis=1), strict=True)
     ]
