@@ -58,6 +58,8 @@ def add_images(target: Target, path: Path, options: Options) -> Report:
     target.check_shards(options.shards)
     thumbnails = _keeps_thumbnails(target, options.thumbnails)
     files = _list_files(target, path, report)
+    if target.existing:
+        target.read(lambda now: sources.recall_folders(target.ledger, now))
     catalog = Catalog(target.read_table(options.metadata), path, [file.name for file in files])
     report.images_without_row, report.rows_without_image = catalog.images_without_row, catalog.rows_without_image
 

@@ -18,6 +18,8 @@ from quadlens.indexer.ledger import Ledger
 from quadlens.indexer.scan import File, readable
 from quadlens.indexer.store import digest, file_digest
 from quadlens.model.exact import Rows
+from quadlens.plugin.generation import MAX_RESULT_WINDOW, Generation
+from quadlens.schemas import fields
 from quadlens.schemas.arrays import Ints, Json
 
 _FOLDERS = "folders"
@@ -60,6 +62,31 @@ def register_folder(ledger: Ledger, path: Path, files: list[File]) -> Folder:
     return Folder(entry["label"], entry["prefix"])
 
 
+def recall_folders(ledger: Ledger, generation: Generation) -> None:
+    """If the record of folders was lost with its index, make it again from their documents.
+
+    Each is then known by its files, like one that has moved, and no other folder can take its label.
+    """
+
+    def entry(bucket: Json) -> Json:
+        label, documents = bucket["key"], [hit["_source"][fields.ROOT] for hit in bucket["some"]["hits"]["hits"]]
+        return {
+            "label": label,
+            "prefix": "" if any(one["id"] == one["path"] for one in documents) else f"{label}/",
+            "place": os.fsencode(os.devnull).hex(),
+            "witnesses": [[one["path"], one["content"]] for one in documents],
+            "top_names": [],
+        }
+
+    def recall() -> Json:
+        some = {"size": _WITNESSES, "sort": [fields.CONTENT], "_source": [fields.ID, fields.PATH, fields.CONTENT]}
+        labels = {"terms": {"field": fields.FOLDER, "size": MAX_RESULT_WINDOW}, "aggs": {"some": {"top_hits": some}}}
+        buckets = generation.search({"size": 0, "aggs": {"labels": labels}})["aggregations"]["labels"]["buckets"]
+        return {"entries": list(map(entry, buckets))} if buckets else {}
+
+    ledger.change(_FOLDERS, lambda record: record or recall())
+
+
 def registered_folders(ledger: Ledger) -> dict[str, Path]:
     """Return where each of a collection's folders was last seen, by label."""
     return {entry["label"]: _place(entry) for entry in ledger.read(_FOLDERS).get("entries", [])}
@@ -82,7 +109,13 @@ def forget_all(ledger: Ledger) -> None:
 def number_rows(ledger: Ledger, matrix: NDArray[Any]) -> Ints:
     """Return an id for each row. A matrix seen before keeps its numbers, even if rows were added at its end."""
     rows = Rows(matrix, "l2")  # As given: scaled to unit length, they could differ in a last bit between machines.
-    name = f"rows-{ledger.read(_NUMBERS).get('series')}-{digest(rows[:1].tobytes())}"
+    if not (series := ledger.read(_NUMBERS).get("series")):
+        # Starting from 0 would overwrite vectors, and numbering on would double a matrix that was indexed before.
+        raise InputError(
+            f"The record of which vectors have which numbers was lost with the index {ledger.index}. "
+            "Restore that index, or give ids (an id column, or ids=). Nothing was changed."
+        )
+    name = f"rows-{series}-{digest(rows[:1].tobytes())}"
 
     def assign(record: Json) -> Json:
         inputs: list[Json] = record.get("inputs", [])

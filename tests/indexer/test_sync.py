@@ -206,6 +206,22 @@ class TestFolders:
         collection.delete(filter="quadlens.folder:2023")
         assert counts(collection.add_images(folder)) == (1, 0, 1, 0)
 
+    def test_folders_of_one_name_stay_apart_when_their_record_is_lost(self, collection, tmp_path):
+        first, second = tmp_path / "a/photos", tmp_path / "b/photos"
+        for number in range(3):
+            paint(first / f"{number}.png", number)
+            paint(second / f"{number}.png", 10 + number)
+        collection.add_images(first)
+        collection.add_images(second)
+        collection.engine.request("DELETE", f"/quadlens.{collection.name}.model")
+        collection.refit()
+        before = documents(collection)
+        assert counts(collection.add_images(fill(second, [3]), prune=True)) == (1, 0, 3, 0)
+        assert counts(collection.add_images(fill(first, [4]), prune=True)) == (1, 0, 3, 0)
+        after = documents(collection)
+        assert after.keys() - before.keys() == {"photos-2/3.png", "4.png"}
+        assert {id: after[id] for id in before} == before
+
     def test_an_index_deleted_by_hand_leaves_no_mark_on_ids(self, collection, tmp_path):
         collection.add_images(fill(tmp_path / "old", [0]))
         collection.engine.request("DELETE", f"/{collection.status()['index']}")

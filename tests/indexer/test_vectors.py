@@ -54,6 +54,17 @@ def test_an_index_deleted_by_hand_leaves_no_mark_on_numbers(collection):
     assert_holds(collection, VECTORS[:20])
 
 
+def test_a_lost_record_of_numbers_overwrites_and_doubles_nothing(collection):
+    collection.add_vectors(VECTORS[:20])
+    collection.engine.request("DELETE", f"/quadlens.{collection.name}.model")
+    collection.refit()
+    for matrix in (VECTORS[20:], VECTORS[:20]):
+        with pytest.raises(InputError, match="give ids"):
+            collection.add_vectors(matrix)
+    assert counts(collection.add_vectors(VECTORS[20:], ids=range(20, 40))) == (20, 0, 0, 0)
+    assert_holds(collection, VECTORS)
+
+
 @pytest.mark.parametrize(
     ("options", "complaint"),
     [
