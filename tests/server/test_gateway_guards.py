@@ -3,7 +3,9 @@
 import base64
 import gzip
 import io
+import json
 import socket
+from urllib.parse import urlencode
 
 import pytest
 from PIL import Image
@@ -72,6 +74,13 @@ def test_only_collections_are_served(gateway, serve, gallery, shop, other_index)
 )
 def test_it_only_reads(gateway, gallery, method, path, status):
     assert "only reads" in refusal(call(f"{gateway}/{gallery.name}{path}", {}, method), status)
+
+
+def test_no_filter_of_the_explorer_reads_another_index(gateway, gallery, other_index):
+    lookup = {"terms": {"category": {"index": other_index, "id": "1", "path": "secrets"}}}
+    query = urlencode({"index": gallery.name, "filter": json.dumps(lookup)})
+    for path, body, method in [("search", {}, "POST"), ("tiles/0/0/0", None, "GET")]:
+        assert "[terms] lookup" in refusal(call(f"{gateway}/_explorer/api/{path}?{query}", body, method))
 
 
 def test_no_search_reads_another_index(url, other_index):

@@ -8,6 +8,7 @@ from starlette.datastructures import QueryParams
 from quadlens.errors import InputError
 from quadlens.query.session import Reader
 from quadlens.schemas.arrays import Json
+from quadlens.server.screening import screen
 
 MAX_FACETS = 6
 _CHOICE = "f."
@@ -55,4 +56,6 @@ class View:
         """Return the filters that the results and the map share, as Query DSL."""
         columns = reader.columns
         chosen = [{"term": {columns.for_grouping(name, "narrow by"): value}} for name, value in self.choices]
-        return [*columns.filters(self.filter), *chosen]
+        typed = columns.filters(self.filter)
+        screen({"query": typed}, {})
+        return [*typed, *chosen]
