@@ -1,0 +1,95 @@
+"""Every way of searching, on an index of the user's with routing, awkward ids and a document that has no picture."""
+
+import json
+import secrets
+from urllib.parse import quote, urlencode
+
+import pytest
+
+from quadlens import Collection
+from quadlens.plugin import generation
+from quadlens.plugin.kibana.objects import saved_objects
+from tests.samples import Palette, ids, paint
+from tests.server import calls
+
+PICTURED = [f'sku "{number}"' for number in range(8)]
+
+
+@pytest.fixture(scope="module")
+def photos(tmp_path_factory):
+    return tmp_path_factory.mktemp("photos")
+
+
+@pytest.fixture(scope="module", params=["first fit", "refitted"])
+def products(request, engine, photos):
+    name = f"test-attached-{secrets.token_hex(4)}"
+    engine.request("PUT", f"/{name}", {"settings": {"number_of_shards": 2}})
+    documents = {"bare": {"title": "polish", "brand": "c"}}
+    for number, id in enumerate(PICTURED):
+        paint(photos / f"{number}.png", number)
+        documents[id] = {"title": f"shoe {number}", "brand": "ab"[number % 2], "photo": f"{number}.png"}
+    for id, source in documents.items():
+        engine.request("PUT", f"/{name}/_doc/{quote(id)}", source, params={"routing": source["brand"]})
+    collection = Collection(name, engine, embedder=Palette())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(generation, "RECHECK_SECONDS", 0.05)
+        collection.attach(image_field="photo", root=photos)
+        if request.param == "refitted":
+            collection.refit()
+        yield collection
+        collection.detach()
+    engine.request("DELETE", f"/{name}")
+
+
+@pytest.fixture(scope="module")
+def site(serve):
+    return serve()
+
+
+def exact(products):
+    return ids(products.search(like=PICTURED[0], strategy="exact"))
+
+
+def test_the_gateway(site, products):
+    query = {"query": calls.similar(id=PICTURED[0])}
+    assert calls.ids(calls.found(f"{site}/{products.name}/_search", query)) == exact(products)
+    counted = calls.found(
+        f"{site}/{products.name}/_search", query | {"aggs": {"a": {"terms": {"field": "brand.keyword"}}}}
+    )
+    assert [(one["key"], one["doc_count"]) for one in counted["aggregations"]["a"]["buckets"]] == [("b", 4), ("a", 3)]
+
+
+def test_the_explorer(site, products):
+    def ask(path, **query):
+        url = f"{site}/_explorer/api/{path}?{urlencode({'index': products.name, **query})}"
+        return calls.found(url, {}) if path == "search" else calls.found(url, None, method="GET")
+
+    assert products.name in ask("collections")["names"]
+    assert ask("overview")["count"] == len(PICTURED)
+    assert sorted(hit["id"] for hit in ask("search")["hits"]) == PICTURED
+    hits = ask("search", like=PICTURED[0])["hits"]
+    assert [hit["id"] for hit in hits] == exact(products)
+    assert all(hit["place"] and hit["thumbnail"] for hit in hits)
+    cells = ask("tiles/0/0/0")["cells"]
+    assert sorted(picture["id"] for cell in cells for picture in cell["pictures"]) == PICTURED
+
+
+@pytest.mark.usefixtures("painless")
+def test_the_template(engine, products):
+    (example,) = products.read(lambda reader: reader.generation.sources(PICTURED[:1], True)).values()
+    body = {"id": products.store_template(), "params": {"like": example["quadlens"]}}
+    assert calls.ids(engine.request("POST", f"/{products.name}/_search/template", body)) == exact(products)
+
+
+def test_a_batch(products):
+    (block,) = products.read(lambda reader: list(reader.generation.blocks()))
+    results = products.search_many(block.vectors, k=1)
+    assert [ids(result) for result in results] == [[id] for id in block.ids]
+    assert sorted(result.hits[0].source["photo"] for result in results) == [f"{number}.png" for number in range(8)]
+
+
+def test_kibanas_table(products):
+    _, table, *_ = products.read(lambda reader: saved_objects(reader.generation, "http://localhost:9280"))
+    assert {"quadlens.thumbnail", "quadlens.id"} < set(table["attributes"]["columns"])
+    query = json.loads(table["attributes"]["kibanaSavedObjectMeta"]["searchSourceJSON"])["query"]["query"]
+    assert products.read(lambda reader: reader.generation.count({"query_string": {"query": query}})) == len(PICTURED)
