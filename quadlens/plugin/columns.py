@@ -14,12 +14,19 @@ from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 
 _TEXT_TYPES = {"text", "match_only_text"}
-_UNGROUPABLE_TYPES = {*_TEXT_TYPES, "binary", "geo_point", "geo_shape", "dense_vector", "knn_vector"}
+_UNGROUPABLE_TYPES = {*_TEXT_TYPES, "binary", "geo_point", "geo_shape", "dense_vector", "knn_vector", "nested"}
+# Any name under a field of these types is left to the engine.
+_OPEN_TYPES = {"flattened", "flat_object", "nested", "rank_features", "sparse_vector", "search_as_you_type"}
 _LISTED_NAMES = 12
 _COMPARISONS = {"term", "terms", "range", "match", "match_phrase", "prefix", "wildcard"}
-# Phrases, ranges and patterns may hold colons of their own. A name with an escape in it is left to the engine.
-_LUCENE_VALUE = re.compile(r'"(?:\\.|[^"\\])*"|[\[{][^\]}]*[\]}]|/(?:\\.|[^/\\])*/|\S*(?:\\.\S*)+')
-_LUCENE_FIELD = re.compile(r"(?:^|[\s(])[-+!]?(\w[\w.*-]*):")
+_CLAUSE_OPTIONS = {"boost", "value_type"}
+# Lucene's tokens, taken whole since phrases, ranges and patterns may hold colons. The group is a field's name.
+_PHRASE = r'"(?:\\.|[^"\\])*+"?'
+_TERM = r'(?![-+])(?:\\.|[^ \t\r\n\u3000\\!():^\[\]"{}~/])++'
+_LUCENE_TOKEN = re.compile(
+    rf"{_PHRASE}|[\[{{](?:{_PHRASE}|[^\]}}])*+|/(?:\\.|[^/\\])*+/?|(?<!:)({_TERM})\s*:|{_TERM}",
+    re.DOTALL,
+)
 _QUERY_FAULTS = {"query_shard_exception", "parsing_exception", "x_content_parse_exception", "parse_exception"}
 
 
@@ -72,7 +79,7 @@ class Columns:
             if not given.strip():
                 raise InputError("A filter is blank. Write one such as brand:acme, or leave it out.")
             if not given.lstrip().startswith("{"):
-                self._check_filtered(_LUCENE_FIELD.findall(_LUCENE_VALUE.sub(" ", given)))
+                self._check_filtered(_lucene_fields(given))
                 words_in = self.text or [fields.ID]
                 return {
                     "query_string": {"query": given, "fields": words_in, "default_operator": "AND", "lenient": False}
@@ -81,11 +88,13 @@ class Columns:
                 given = orjson.loads(given)
             except orjson.JSONDecodeError as error:
                 raise InputError(f"The filter starts like JSON but is not valid: {error}.") from None
+        if isinstance(given, Mapping) and given.keys() == {"query"}:
+            given = given["query"]
         if not isinstance(given, Mapping) or len(given) != 1:
             raise InputError(
                 f'A filter is Lucene syntax or one Query DSL clause, such as {{"term": ...}}, not {given!r}.'
             )
-        clause = dict(given.get("query", given))
+        clause = dict(given)
         self._check_filtered(_compared_fields(clause))
         return clause
 
@@ -100,8 +109,8 @@ class Columns:
                 raise InputError(f"There is no field {name!r} to filter on. {_choices(self.groupable)}")
 
     def _holds(self, known: str, name: str) -> bool:
-        """Whether a name is a pattern for a mapped field, the object around it, or a key inside a flattened one."""
-        is_key = name.startswith(f"{known}.") and "flat" in self.kind(known)
+        """Whether a name is a pattern for a mapped field, the object around it, or a key inside an open one."""
+        is_key = name.startswith(f"{known}.") and self.kind(known) in _OPEN_TYPES
         return is_key or known.startswith(f"{name}.") or fnmatchcase(known, name)
 
     def _exact(self, name: str) -> str | None:
@@ -121,9 +130,15 @@ def blaming(filters: Sequence[Json]) -> Iterator[None]:
         if filters and error.status == 400 and error.kinds & _QUERY_FAULTS:
             raise InputError(
                 f"The filter is not valid. {error}\n"
-                "Write Lucene syntax, such as brand:acme AND price:[10 TO 20], or Query DSL as JSON."
+                "Write Lucene syntax, such as brand:acme AND price:[10 TO 20], or Query DSL as JSON. "
+                r"Put a backslash before a / or : in a value, as in path:birds\/*."
             ) from None
         raise
+
+
+def _lucene_fields(query: str) -> list[str]:
+    """Return the fields that a query names. One with an escape in its name is left to the engine."""
+    return [name for name in _LUCENE_TOKEN.findall(query) if name and "\\" not in name]
 
 
 def _compared_fields(clause: Any) -> Iterator[str]:
@@ -133,12 +148,12 @@ def _compared_fields(clause: Any) -> Iterator[str]:
             if kind == "bool" and isinstance(body, dict):
                 yield from (name for part in body.values() for name in _compared_fields(part))
             elif kind in _COMPARISONS and isinstance(body, dict):
-                yield from body.keys() - {"boost"}
+                yield from body.keys() - _CLAUSE_OPTIONS
 
 
 def _flatten(properties: Json, prefix: str = "") -> Iterator[tuple[str, Json]]:
     for name, field in properties.items():
-        if field.get("type", "object") not in {"object", "nested"}:
+        if field.get("type", "object") != "object":
             yield prefix + name, field
         if field.get("type") != "nested":
             yield from _flatten(field.get("properties") or field.get("fields", {}), f"{prefix}{name}.")
