@@ -95,7 +95,7 @@ class Engine:
         elif isinstance(body, bytes):
             headers = self._ndjson_headers
         else:
-            headers, body = self._json_headers, _encode(body)
+            headers, body = self._json_headers, encode(body)
 
         status, content = self._send(method, path, body, headers, timeout or TIMEOUT)
         if raw and status < 300:
@@ -225,7 +225,8 @@ def _borrow(client: Any) -> Engine:
     return Engine(transport, client._headers)
 
 
-def _encode(body: Mapping[str, Any]) -> bytes:
+def encode(body: Mapping[str, Any]) -> bytes:
+    """Return a request's body as it is sent."""
     try:
         return orjson.dumps(body, default=_as_list, option=orjson.OPT_SERIALIZE_NUMPY)
     except orjson.JSONEncodeError as error:

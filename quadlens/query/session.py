@@ -12,6 +12,7 @@ import orjson
 from cachetools import TTLCache
 
 from quadlens.plugin.columns import Columns
+from quadlens.plugin.connection import encode
 from quadlens.plugin.generation import Generation
 from quadlens.query.results import Explanation, Hit, Match, similarity
 from quadlens.schemas import fields
@@ -82,7 +83,7 @@ class Session:
 
     def _send(self, body: Json) -> Json:
         if self.explanation:
-            self.explanation.requests.append(orjson.loads(orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY)))
+            self.explanation.requests.append(orjson.loads(encode(body)))
         return self.reader.generation.search(body, **({"preference": self.preference} if self.preference else {}))
 
     def returning(self, *values: str) -> Json:
