@@ -207,14 +207,16 @@ class Collection:
         *,
         k: int = 10,
         queries: int = 100,
-        strategies: Sequence[Strategy] = ("landmark", "window", "distance", "exact"),
-        efforts: Sequence[float] = (0.25, 0.5, 1, 2, 4),
+        strategies: Strategy | Sequence[Strategy] = ("landmark", "window", "distance", "exact"),
+        efforts: float | Sequence[float] = (0.25, 0.5, 1, 2, 4),
         filter: Filters = None,
     ) -> "list[Measurement]":
         """Measure recall, NDCG and latency against exact search, asking with some of the collection's own entries."""
         from quadlens.query.evaluation import evaluate
 
-        return self.read(lambda reader: evaluate(reader, self.search, k, queries, strategies, efforts, filter))
+        return self.read(
+            lambda reader: evaluate(reader, self.search, k, queries, listed(strategies), listed(efforts), filter)
+        )
 
     def status(self) -> Json:
         """Return counts, size, model, cell balance and drift."""

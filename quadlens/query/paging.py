@@ -31,18 +31,17 @@ class Quota:
     """Lets at most `limit` documents of each group through."""
 
     limit: int
-    group_of: Callable[[Match], Any]  # None stands for no group
+    groups_of: Callable[[Match], list[Any]]
     field_name: str  # Where groups are found by a terms query
     taken: Counter[Any] = field(default_factory=Counter)
 
     def is_full(self, match: Match) -> bool:
-        """Whether the document's group has no room left."""
-        return self.taken[self.group_of(match)] >= self.limit
+        """Whether one of the document's groups has no room left."""
+        return any(self.taken[group] >= self.limit for group in self.groups_of(match))
 
     def take(self, match: Match) -> None:
-        """Count a document against its group."""
-        if (group := self.group_of(match)) is not None:
-            self.taken[group] += 1
+        """Count a document against each of its groups."""
+        self.taken.update(set(self.groups_of(match)))
 
     def open_groups(self) -> list[Json]:
         """Return the filters that leave out the full groups."""

@@ -3,7 +3,7 @@
 import math
 import operator
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, get_args
 
@@ -27,6 +27,7 @@ MAX_DEPTH = 1000
 MAX_EXAMPLES = 100
 MAX_EFFORT = 1000
 SIMILAR_SET = 100
+_SEVERAL = (list, tuple, set, frozenset, range, KeysView, ValuesView)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -111,7 +112,9 @@ def listed(given: Any) -> list[Any]:
     """Return an option that takes none, one or several values as a list."""
     if given is None:
         return []
-    return list(given) if isinstance(given, list | tuple | set | range) else [given]
+    # An array of more dimensions is pixels, not a list.
+    several = isinstance(given, _SEVERAL) or getattr(given, "ndim", None) == 1
+    return list(given) if several else [given]
 
 
 def weighted(given: Any) -> list[tuple[Any, float]]:

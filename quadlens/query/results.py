@@ -85,9 +85,9 @@ class Match(NamedTuple):
         """The document's `_id`."""
         return str(self.document["_id"])
 
-    def value(self, name: str) -> Any:
-        """Return the first doc value of a field that the request asked for, or None."""
-        return self.document.get("fields", {}).get(name, [None])[0]
+    def values(self, name: str) -> list[Any]:
+        """Return the doc values of a field that the request asked for."""
+        return list(self.document.get("fields", {}).get(name, ()))
 
 
 def similarity(distance: float, metric: Metric) -> float:

@@ -54,7 +54,9 @@ class Search:
         with blaming(self._filters), session.stage("rank"):
             ranked = self._ranked(max(stop, question.similar_set) if over_similar_set else stop, bounded)
         scope = None
-        selection = restrict([*self._filters, self._words] if self._words else self._filters)
+        selection = restrict(
+            [*self._filters, self._words] if self._words else self._filters, [with_keys(self._left_out)]
+        )
         if over_similar_set:
             # Facets count the same documents on every page.
             similar = ranked[: question.similar_set]
@@ -121,15 +123,14 @@ class Search:
         question, quotas = self._question, []
         if question.collapse:
             field = self._reader.columns.for_grouping(question.collapse, "collapse on")
-            quotas.append(Quota(1, lambda match: match.value(field), field))
+            quotas.append(Quota(1, lambda match: match.values(field), field))
             self._session.values.append(field)
         if question.per_look:
             length = 1 + (question.look_depth or self._generation.model.depth)
-            quotas.append(Quota(question.per_look, lambda match: _tag(match, length), fields.TAGS))
+            quotas.append(Quota(question.per_look, lambda match: _tags(match, length), fields.TAGS))
             self._session.values.append(fields.TAGS)
         return quotas
 
 
-def _tag(match: Match, length: int) -> str | None:
-    tags = match.document.get("fields", {}).get(fields.TAGS, ())
-    return next((tag for tag in tags if len(tag) == length), None)
+def _tags(match: Match, length: int) -> list[str]:
+    return [tag for tag in match.values(fields.TAGS) if len(tag) == length]

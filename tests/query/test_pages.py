@@ -128,3 +128,32 @@ def test_collapse_keeps_the_best_of_each_value_however_large_the_groups(store, f
     assert ids(result) == first_of_each(
         store.nearest(store.queries[0], 6000), lambda id: store.rows[int(id)][field], 1, 15
     )
+
+
+@pytest.fixture(scope="module")
+def labelled(new_collection):
+    """Row i has the labels i and i + 1, and lies further from row 0 than the rows before it."""
+    angles, collection = np.arange(40) / 20, new_collection()
+    rows = [{"labels": [f"l{row:02}", f"l{row + 1:02}"]} for row in range(40)]
+    collection.add_vectors(np.column_stack([np.cos(angles), np.sin(angles)]), metadata=rows)
+    return collection
+
+
+def test_no_two_hits_share_a_value_of_a_collapsed_list(labelled):
+    assert ids(labelled.search(vector=[1, 0], collapse="labels", k=40)) == [str(row) for row in range(0, 40, 2)]
+
+
+def test_excluded_entries_are_not_counted(labelled):
+    result = labelled.search(filter="labels:l01", exclude="0", facet="labels")
+    assert (ids(result), result.scope.size) == (["1"], 1)
+    assert {bucket.value for bucket in result.facets["labels"]} == {"l01", "l02"}
+
+
+def test_arrays_serve_as_lists(labelled):
+    assert ids(labelled.search(like=np.array([0, 1]), exclude=np.arange(2, 38))) == ["38", "39"]
+    assert ids(labelled.search(filter={"terms": {"labels": np.array(["l00"])}}, explain=True)) == ["0"]
+
+
+def test_evaluate_takes_one_strategy_and_one_effort(labelled):
+    (only,) = labelled.evaluate(queries=2, strategies="landmark", efforts=2)
+    assert (only.strategy, only.effort) == ("landmark", 2)
