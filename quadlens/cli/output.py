@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -12,6 +12,7 @@ if TYPE_CHECKING:
 
 _MAX_COLUMNS = 4
 _MAX_CELL = 48
+_HIDDEN = {"quadlens", "id", "path"}
 _CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 
 
@@ -44,16 +45,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def print_hits(hits: "Sequence[Hit]", *, first: int = 1, every_field: bool = False) -> None:
     """Print hits with their first few fields."""
-    hidden = {"quadlens", "id", "path"}
-    names = list(
-        dict.fromkeys(name for hit in hits for name in hit.source if every_field or name.lower() not in hidden)
-    )
-    names = names if every_field else names[:_MAX_COLUMNS]
+    sources = [dict(_flattened(hit.source)) for hit in hits]
+    names = list(dict.fromkeys(name for source in sources for name in source))
+    if not every_field:
+        names = [name for name in names if name.partition(".")[0].lower() not in _HIDDEN][:_MAX_COLUMNS]
     fused = any(hit.text_score is not None for hit in hits)
     rows = []
-    for rank, hit in enumerate(hits, first):
+    for rank, (hit, source) in enumerate(zip(hits, sources, strict=True), first):
         scores = [hit.score, hit.similarity, hit.text_score] if fused else [hit.score]
-        values = [plain(hit.source.get(name)) for name in names]
+        values = [plain(source.get(name)) for name in names]
         cells = [text if len(text) <= _MAX_CELL else text[: _MAX_CELL - 1] + "…" for text in values]
         rows.append([rank, *(f"{score:#.4g}" for score in scores), hit.id, *cells])
     print_table(["#", "score", *(["looks", "text"] if fused else []), "id", *names], rows)
@@ -82,3 +82,8 @@ def print_result(result: "Result", *, first: int = 1, every_field: bool = False)
         click.echo(f"\nScored {told.candidates:,} candidates in the {told.scored_by}: {times}.")
         click.echo(f"Cells ({len(told.cells):,}): {' '.join(told.cells[:12])}{' …' if len(told.cells) > 12 else ''}")
         click.echo(f"Searches sent: {len(told.requests)}. Add --json to see them.")
+
+
+def _flattened(source: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for name, value in source.items():
+        yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]

@@ -115,6 +115,7 @@ class Search:
 
     def _sort_clause(self, sort: str) -> Json:
         name, _, order = sort.rpartition(":")
+        order = order.lower()
         if order not in {"asc", "desc"}:
             name, order = sort.removeprefix("-"), "desc" if sort.startswith("-") else "asc"
         return {self._reader.columns.for_grouping(name, "sort by"): order}
