@@ -3,6 +3,7 @@
 import itertools
 import os
 import secrets
+import signal
 from functools import partial
 
 import pytest
@@ -28,6 +29,12 @@ def pytest_collection_modifyitems(config, items):
         unaffected = [item for item in items if {"engine_url", "secured"}.isdisjoint(item.fixturenames)]
         config.hook.pytest_deselected(items=unaffected)
         items[:] = [item for item in items if item not in unaffected]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def interruptible():
+    """A shell's background job ignores Ctrl-C, and so would the commands that tests start and interrupt."""
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
