@@ -93,7 +93,7 @@ def _refit(follower: Follower, custom: "Embedder | None", only_if_needed: bool, 
         if is_blocked(old):
             raise InputError(f"The index {old.index} has a block (index.blocks.*). Lift it, then refit.")
         size = old.count(old.searchable)
-        with fitting.sampled((block.vectors for block in old.blocks()), old.manifest, size) as vectors:
+        with fitting.stored_sample(old, size) as vectors:
             manifest, model = fitting.fit(old.engine, old.manifest, vectors, size, custom)
         rebuild(old, manifest, model, lease, shards)
         template.renew(follower.reload())

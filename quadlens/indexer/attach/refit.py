@@ -39,7 +39,7 @@ def replace_fit(host: Host, lease: Lease, custom: "Embedder | None") -> None:
     host.refresh()
     old = host.generation()
     size, draft = old.count(old.searchable), replace(old.manifest, collection=host.index)
-    with fitting.sampled((block.vectors for block in old.blocks()), draft, size) as rows:
+    with fitting.stored_sample(old, size) as rows:
         manifest, model = fitting.fit(host.engine, draft, rows, size, custom)
     new = manifest.generation
     added = fields.leaf(fields.cell(new)), fields.leaf(fields.code(new))
