@@ -17,7 +17,7 @@ from quadlens.plugin.connection import Engine
 
 EFFORTS = (0.1, 0.2, 0.35, 0.6, 1, 1.7)
 CANDIDATES = (10, 16, 25, 40, 80, 160)
-WARM_UP = 3000
+WARM_UP = 1500
 FILTERED_QUERIES = 120
 BATCH = 10_000
 

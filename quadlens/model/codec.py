@@ -78,7 +78,8 @@ class Codec:
     def probe(self, query: Floats) -> "Probe":
         """Prepare a `(d,)` comparable query for routing and ranking."""
         point = self._standard(query)
-        products = self.landmarks @ point
+        # A matrix product would wake BLAS's threads, which then spin on cores that a local engine needs.
+        products = np.vecdot(self.landmarks, point)
         distances = self._landmark_norms - 2 * products + point @ point
         remoteness = max(float(distances.min()), 0.0)
         if self.metric == "cosine":
@@ -124,7 +125,7 @@ class Probe:
     @cached_property
     def table(self) -> Floats:
         """-2q·r for every codeword r, laid out as `Asdpq.table` is."""
-        return self.codec.quantizer.table(-2 * (self.codec.rotation @ self.point))
+        return self.codec.quantizer.table(-2 * np.vecdot(self.codec.rotation, self.point))
 
     def estimate(self, codes: Bytes) -> Floats:
         """Return the estimated squared distances of stored codes. Lower is nearer."""

@@ -18,7 +18,7 @@ from quadlens.schemas.arrays import Floats, Json
 
 # In multiples of an unfiltered query's candidates: a filter with this few matches is scanned whole,
 _SCAN_WHOLE = 2
-# and a search that has scanned this many stops widening.
+# as is one with this many that lie far away, and a search that has scanned this many stops widening.
 _AMPLE = 8
 # A filtered search scans this many times as far as its hits lie, since hits near the edge imply more beyond it.
 _MARGIN = 2.5
@@ -66,12 +66,13 @@ class Router:
             matches, scanned = self.scorer.nearest(selection, size, shortlist, *values)
             if len(matches) < size:
                 needed = 4 * share
-            elif filters and scanned < _AMPLE * self._share(depth) * self._session.reader.recent_count([]):
+            elif filters and scanned < _AMPLE * self._budget(depth):
                 needed = _MARGIN * self._position(matches)
             else:
                 needed = 0
             if share < min(needed, 1):
-                share = max(needed, 2 * share)
+                is_few = self._session.reader.recent_count(filters) <= _AMPLE * self._budget(depth)
+                share = 1.0 if is_few else max(needed, 2 * share)
             elif window < min(scanned, MAX_RESULT_WINDOW) and _ends_in_copies(matches):
                 window = MAX_RESULT_WINDOW  # Copies of one picture may have crowded others out of the shortlist.
             else:
@@ -91,6 +92,10 @@ class Router:
     def _share(self, depth: float) -> float:
         return self._effort * self._model.reach(self.scorer.probe).share(depth)
 
+    def _budget(self, depth: int) -> float:
+        """Return the candidates that an unfiltered query scans."""
+        return self._share(depth) * self._session.reader.recent_count([])
+
     def _window(self, depth: int) -> int:
         window = self._model.reach(self.scorer.probe).rescored(depth) * math.sqrt(self._effort)
         return min(max(round(window), depth), MAX_RESULT_WINDOW)
@@ -99,7 +104,7 @@ class Router:
         if not filters:
             return self._share(depth)
         matches, total = self._session.reader.recent_count(filters), self._session.reader.recent_count([])
-        if matches <= _SCAN_WHOLE * self._share(depth) * total:
+        if matches <= _SCAN_WHOLE * self._budget(depth):
             return 1.0
         # Under a filter that passes one in ten, the nearest 10 lie among the nearest 100.
         return self._share(depth * total / matches)
@@ -118,7 +123,7 @@ class Router:
 
         choose = nodes.window if self._strategy == "window" else nodes.distance
         x, y = self._model.project(self.scorer.query[None])[0]
-        wanted = max(round(self._share(depth) * self._session.reader.recent_count([])), depth)
+        wanted = max(round(self._budget(depth)), depth)
         tags = choose(nodes.Tree(count), (x, y), wanted)
         self._note(tags)
         return tags
