@@ -16,8 +16,9 @@ KINDS = ["Bag", "Sneaker", "Coat", "Dress", "Sandal", "Shirt"]
 _MATERIALS = ["leather", "canvas", "wool", "cotton", "linen"]
 
 
-def clustered(count, dimension=64, *, seed=0, groups=len(KINDS)):
+def clustered(count, dimension=64, *, seed=0):
     """Return vectors of low intrinsic dimension in a few groups, and each one's group. All seeds share the groups."""
+    groups = len(KINDS)
     world, random = np.random.default_rng(12345), np.random.default_rng(seed)
     centres = 1.2 * world.normal(size=(groups, dimension))
     bases = world.normal(size=(groups, 8, dimension)) / np.sqrt(8)

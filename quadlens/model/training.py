@@ -55,7 +55,7 @@ def fit(vectors: Rows, *, size: int | None = None, descriptions: Floats | None =
 
 
 def _distinct(vectors: Rows, rows: np.typing.NDArray[np.intp]) -> tuple[Floats, Floats]:
-    """Return the distinct vectors among some rows, and their counts. Copies would waste landmarks and flatter recall."""
+    """Return the distinct vectors of some rows, and their counts. Copies would waste landmarks and flatter recall."""
     sample = np.empty((len(rows), vectors.matrix.shape[1]), np.float32)
     copies = np.zeros(len(rows))
     places: dict[int, int] = {}
