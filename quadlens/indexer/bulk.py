@@ -1,19 +1,17 @@
 """Bulk requests: bounded in size, concurrent, and repeated item by item under overload."""
 
-import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
 from itertools import islice
-from threading import Event, Lock
+from threading import Event
 from typing import TypeVar
 
 import orjson
-from threadpoolctl import threadpool_limits
 
 from quadlens.errors import EngineError
 from quadlens.indexer.patience import abandoned, announce, attempts, is_passing
+from quadlens.model.threads import sharing_cores
 from quadlens.plugin.connection import Engine, engine_error
 from quadlens.plugin.paths import path
 from quadlens.schemas.arrays import Json
@@ -23,7 +21,6 @@ R = TypeVar("R")
 
 _REQUEST_BYTES = 4 << 20
 _THREADS = 3
-_limiting = Lock()
 
 
 def action(verb: str, header: Json, source: Json | None = None) -> bytes:
@@ -79,7 +76,7 @@ def concurrently(work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
     over = Event()
     pool = ThreadPoolExecutor(_THREADS, "quadlens-write", initializer=abandoned.set, initargs=(over,))
     try:
-        with _sharing_the_cores():
+        with sharing_cores(_THREADS):
             for batch in batches:
                 running.append(pool.submit(work, batch))
                 while running and (len(running) > _THREADS or running[0].done()):
@@ -96,19 +93,6 @@ def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch
-
-
-@contextmanager
-def _sharing_the_cores() -> Iterator[None]:
-    """Split the cores among the workers. Left alone, BLAS gives all to each, and their threads spin on each other."""
-    if not _limiting.acquire(blocking=False):  # The limit is the process's, and only its setter can restore it.
-        yield
-        return
-    try:
-        with threadpool_limits(max(1, (os.cpu_count() or 1) // _THREADS), "blas"):
-            yield
-    finally:
-        _limiting.release()
 
 
 def _requests(items: Sequence[bytes]) -> Iterator[list[int]]:

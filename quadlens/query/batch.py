@@ -7,6 +7,7 @@ from itertools import chain
 import numpy as np
 
 from quadlens.model.exact import Leaders
+from quadlens.model.threads import sharing_cores
 from quadlens.plugin.generation import Block, Generation
 from quadlens.query.results import Hit, Result, similarity
 from quadlens.query.session import Reader
@@ -73,11 +74,12 @@ def _unfiltered(generation: Generation, queries: Floats, k: int, effort: float) 
 
     askers = {model.tags[cell]: rows for cell, rows in zip(needed, np.split(asking[order], starts[1:]), strict=True)}
     leaders = Leaders(queries, k, object)
-    for block in _read_ahead(generation, needed):
-        ids = np.array(block.ids, object)
-        tags, members = np.unique(block.cells, return_inverse=True)
-        for number, tag in enumerate(tags):
-            leaders.challenge(block.vectors[members == number], ids[members == number], askers[tag])
+    with sharing_cores(2):
+        for block in _read_ahead(generation, needed):
+            ids = np.array(block.ids, object)
+            tags, members = np.unique(block.cells, return_inverse=True)
+            for number, tag in enumerate(tags):
+                leaders.challenge(block.vectors[members == number], ids[members == number], askers[tag])
     return leaders
 
 
