@@ -4,7 +4,7 @@ import os
 
 import click
 
-from benchmarks import asdpq_paper, datasets, descriptions, pictures, quadtree_paper, scale, search
+from benchmarks import asdpq_paper, datasets, descriptions, gateway, pictures, quadtree_paper, scale, search
 from tests import engines
 
 BENCHMARKS = {
@@ -15,6 +15,7 @@ BENCHMARKS = {
     "sizes": scale.sizes,
     "growth": scale.growth,
     "commands": scale.commands,
+    "gateway": gateway.run,
     "pictures": pictures.run,
     "quadtree-paper": quadtree_paper.run,
     "asdpq-paper": asdpq_paper.run,

@@ -1,23 +1,16 @@
-"""`quadlens serve` under load, the time that it adds to a search, and commands that borrow its model.
+"""`quadlens serve` under load, the time that it adds to a search, and commands that borrow its model."""
 
-python -m benchmarks.gateway [--index NAME] [--url URL] [--model NAME] [--seconds N]
-"""
-
-import argparse
 import base64
 import io
 import json
 import random
-import secrets
 import subprocess
-import sys
 import tempfile
 import threading
 import time
-from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from functools import partial
 from http.client import HTTPConnection, HTTPException
 from pathlib import Path
@@ -29,12 +22,14 @@ import orjson
 import psutil
 from PIL import Image
 
+from benchmarks import report
+from benchmarks.scale import QUADLENS
 from quadlens import Collection
 from quadlens.cli.demo import SAMPLE
-from quadlens.vision.stored import encoder_for
+from quadlens.plugin.connection import Engine
 
 CLIENTS = 16
-QUADLENS = [sys.executable, "-m", "quadlens", "--quiet"]
+SECONDS = 60
 
 
 class Caller:
@@ -56,31 +51,24 @@ class Caller:
         return [hit["_id"] for hit in hits]
 
 
-def run(index: str | None = None, url: str | None = None, *, model: str = "siglip2", seconds: float = 60) -> dict:
-    """Measure a gateway on an existing collection, or on the demo's pictures in a new one."""
-    with ExitStack() as stack:
-        collection = Collection(index or f"bench-gateway-{secrets.token_hex(3)}", url)
-        if index is None:
-            collection.add_images(SAMPLE, SAMPLE / "catalog.csv", model=model)
-            stack.callback(collection.drop)
-        manifest = collection.read(lambda reader: reader.generation.manifest)
-        kinds = [] if manifest.embedder is None else ["image"]
-        kinds += ["describe"] if kinds and encoder_for(manifest).reads_text else []
-        ids = [hit.id for hit in collection.search(filter={"match_all": {}}, k=1000, fields=[]).hits]
-        where = ["--index", collection.name, "--json", *(["--url", url] if url else [])]
-        server, address = stack.enter_context(_serving(where))
+def run(engine: Engine) -> None:
+    """Measure a gateway on the demo's pictures, with the default model."""
+    collection = Collection("served", engine)
+    collection.add_images(SAMPLE, SAMPLE / "catalog.csv")
+    ids = collection.select(filter={"match_all": {}})
+    where = ["--index", collection.name, "--json", "--url", engine.url]
+    embedding = {kind: partial(_fresh_search, kind) for kind in ("image", "describe")}
+    with _serving(where) as (server, address):
         ask = Caller(address, collection.name)
-        embedding = {kind: partial(_fresh_search, kind) for kind in kinds}
-        return {
-            "documents": collection.read(lambda reader: reader.recent_count([])),
-            "model": manifest.embedder and manifest.embedder["model"],
-            "by_id_ms": _added_time(collection, ask, ids, seconds / 4),
-            "load": _load(
-                ask, {"id": partial(_by_id, ids), "nested": partial(_nested, ids), **embedding}, server, seconds
-            ),
-            "embeddings_per_second": {kind: _batching(ask, make, seconds / 8) for kind, make in embedding.items()},
-            "command_seconds": {kind: _command(kind, where, max(1, round(seconds / 8))) for kind in kinds},
-        }
+        rows = [*_added_time(collection, ask, ids, SECONDS / 3)]
+        rows += _load(ask, {"id": partial(_by_id, ids), "nested": partial(_nested, ids), **embedding}, server, SECONDS)
+        for kind, make in embedding.items():
+            rows.append(
+                [f"New `{kind}` searches a second, 1 and {CLIENTS} clients", _batching(ask, make, SECONDS / 12)]
+            )
+            rows.append([f"`quadlens search --{kind}`, whole process, s", _command(kind, where, runs=7)])
+    report.publish("gateway", ["Measure", "Result"], rows)
+    collection.drop()
 
 
 @contextmanager
@@ -92,7 +80,7 @@ def _serving(where: list[str]) -> Iterator[tuple[psutil.Process, str]]:
             server.terminate()
 
 
-def _added_time(collection: Collection, ask: Caller, ids: list[str], seconds: float) -> dict:
+def _added_time(collection: Collection, ask: Caller, ids: list[str], seconds: float) -> list:
     """Ask both ways in turn, swapping which goes first, since the second finds the engine's caches warm."""
     ways = {
         "library": lambda id: collection.search(like=id),
@@ -104,13 +92,15 @@ def _added_time(collection: Collection, ask: Caller, ids: list[str], seconds: fl
         id = random.choice(ids)
         order.reverse()
         for name in order:
-            times[name].append(_timed(partial(ways[name], id)))
+            times[name].append(report.seconds(partial(ways[name], id)))
     # The first third lets the engine compile its hot paths.
     library, gateway = (1000 * median(each[len(each) // 3 :]) for each in times.values())
-    return {"library": round(library, 2), "gateway": round(gateway, 2), "added": round(gateway - library, 2)}
+    return [
+        ["By id: `Collection.search`, gateway, added, ms", f"{library:.2f}, {gateway:.2f}, {gateway - library:.2f}"]
+    ]
 
 
-def _load(ask: Caller, makers: dict[str, Callable[[], dict]], server: psutil.Process, seconds: float) -> dict:
+def _load(ask: Caller, makers: dict[str, Callable[[], dict]], server: psutil.Process, seconds: float) -> list:
     """Run the clients, shared evenly between the kinds of search."""
     times: dict[str, list[float]] = {kind: [] for kind in makers}
     errors: list[str] = []
@@ -119,7 +109,7 @@ def _load(ask: Caller, makers: dict[str, Callable[[], dict]], server: psutil.Pro
     def client(kind: str) -> None:
         while time.monotonic() < end:
             try:
-                times[kind].append(_timed(partial(ask, makers[kind]())))
+                times[kind].append(report.seconds(partial(ask, makers[kind]())))
             except (OSError, HTTPException) as error:
                 errors.append(f"{kind}: {error!r}")
 
@@ -130,17 +120,13 @@ def _load(ask: Caller, makers: dict[str, Callable[[], dict]], server: psutil.Pro
             memory.append(server.memory_info().rss >> 20)
     for finished in clients:
         finished.result()
-    return {
-        "clients": CLIENTS,
-        "seconds": seconds,
-        "errors": dict(Counter(errors)),
-        "searches": {kind: len(each) for kind, each in times.items()},
-        "median_ms": {kind: round(1000 * median(each), 1) for kind, each in times.items() if each},
-        "memory_mib": memory,
-    }
+    return [
+        [f"{CLIENTS} clients for {seconds:g} s: searches, errors", f"{sum(map(len, times.values())):,}, {len(errors)}"],
+        ["The server's MiB, at even intervals", ", ".join(map(str, memory))],
+    ]
 
 
-def _batching(ask: Caller, make: Callable[[], dict], seconds: float) -> dict:
+def _batching(ask: Caller, make: Callable[[], dict], seconds: float) -> str:
     """Return the searches a second with one client, and with all. Embeddings run on one thread either way."""
 
     def client(end: float) -> int:
@@ -150,13 +136,13 @@ def _batching(ask: Caller, make: Callable[[], dict], seconds: float) -> dict:
             count += 1
         return count
 
-    rates = {}
+    rates = []
     for clients in (1, CLIENTS):
         start = time.monotonic()
         with ThreadPoolExecutor(clients) as pool:
             count = sum(pool.map(client, [start + seconds] * clients))
-        rates[f"{clients}_at_once"] = round(count / (time.monotonic() - start), 1)
-    return rates
+        rates.append(f"{count / (time.monotonic() - start):.1f}")
+    return ", ".join(rates)
 
 
 def _command(kind: str, where: list[str], runs: int) -> float:
@@ -166,7 +152,7 @@ def _command(kind: str, where: list[str], runs: int) -> float:
         for _ in range(runs):
             file.write_bytes(_fresh_picture())
             command = [*QUADLENS, "search", f"--{kind}", str(file) if kind == "image" else _fresh_text(), *where]
-            times.append(_timed(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)))
+            times.append(report.seconds(partial(subprocess.run, command, check=True, stdout=subprocess.DEVNULL)))
     return round(median(times), 2)
 
 
@@ -193,18 +179,3 @@ def _fresh_picture() -> bytes:
     blocks, file = np.random.default_rng().integers(256, size=(12, 16, 3), dtype=np.uint8), io.BytesIO()
     Image.fromarray(blocks).resize((640, 480)).save(file, "JPEG")
     return file.getvalue()
-
-
-def _timed(action: Callable[[], object]) -> float:
-    start = time.perf_counter()
-    action()
-    return time.perf_counter() - start
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--index", help="an existing collection; by default the demo's pictures are indexed")
-    parser.add_argument("--url", help="the cluster; by default QUADLENS_URL, or the local engine")
-    parser.add_argument("--model", default="siglip2", help="the model for a new collection")
-    parser.add_argument("--seconds", type=float, default=60, help="the length of the load; other parts scale with it")
-    print(json.dumps(run(**vars(parser.parse_args())), indent=2))
