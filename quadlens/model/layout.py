@@ -6,6 +6,7 @@ import warnings
 import numpy as np
 
 from quadlens.model.landmarks import nearest
+from quadlens.progress import log
 from quadlens.schemas.arrays import Floats, Ints
 
 # With fewer landmarks each is a neighbour of half the rest, and UMAP has no structure to find.
@@ -71,6 +72,7 @@ def _principal_plane(landmarks: Floats) -> Floats:
 
 
 def _umap(landmarks: Floats, seed: int) -> Floats:
+    log.info("Laying out the map. After an install, UMAP first takes a minute or two to compile.")
     with warnings.catch_warnings(action="ignore"):  # UMAP warns about seeds and the transform that we never use
         from umap.umap_ import UMAP
 
