@@ -1,6 +1,7 @@
 """`quadlens demo`."""
 
 import shlex
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +17,7 @@ SAMPLE = Path(__file__).with_name("sample")
 _HITS = 6
 _QUESTIONS: list[dict[str, Any]] = [
     {"image": SAMPLE / "mammals/tiger.webp"},
-    {"describe": "a musical instrument"},
+    {"describe": "an animal that lives in the sea"},
     {"describe": "red", "filter": "category:food"},
 ]
 _NEXT_STEPS = """
@@ -39,7 +40,9 @@ def demo(index: str, model: str | None, url: str | None, as_json: bool) -> None:
     from quadlens.vision.stored import encoder_for
 
     collection = Collection(index, url)
-    report = collection.add_images(SAMPLE, SAMPLE / "catalog.csv", model=model)
+    # From the package's own folder, another installation's pictures would join the collection as a second set.
+    folder = shutil.copytree(SAMPLE, private_folder("sample"), copy_function=shutil.copyfile, dirs_exist_ok=True)
+    report = collection.add_images(folder, folder / "catalog.csv", model=model)
     questions = _QUESTIONS
     if not collection.read(lambda reader: encoder_for(reader.generation.manifest).reads_text):
         questions = [_QUESTIONS[0], _QUESTIONS[0] | {"filter": "category:food"}]
