@@ -21,17 +21,22 @@ from quadlens.query.question import Filters
 from quadlens.query.results import Hit, similarity
 from quadlens.query.session import Reader
 from quadlens.schemas import fields
-from quadlens.schemas.arrays import Floats, Json
+from quadlens.schemas.arrays import Floats, Ints, Json
 from quadlens.vision.stored import recipe_of
 
 if TYPE_CHECKING:
     from quadlens.vision.keypoints import Keypoints
 
-# Default cosine similarities of a copy. Keypoints reject strangers, so with them the net is cast wider.
-PICTURE_SCORE = 0.95
-VERIFIED_SCORE = 0.88
+# Default cosine similarities of a copy. Embeddings rate two apples as near as a picture and its rough copy,
+# so where pixels can have the last word the net is cast wide.
+UNSEEN_SCORE = 0.98
+CHECKED_SCORE = 0.88
+# Thumbnails of copies, shrunk to this many pixels a side, differ nowhere by more than this many of 255 levels.
+_MINIATURE_SIDE = 10
+_MINIATURE_TOLERANCE = 14
 # Your own vectors are copies within this share of the collection's variance.
 VECTOR_SHARE = 0.002
+_PAIRS_AT_ONCE = 20_000
 
 
 def find_duplicates(
@@ -42,7 +47,9 @@ def find_duplicates(
     With `folders`, which says where the files are, each pair is confirmed by keypoints.
     """
     generation, filters = reader.generation, reader.columns.filters(filter)
-    manifest, limit = generation.manifest, _limit(generation, min_score, verified=folders is not None)
+    manifest = generation.manifest
+    by_thumbnails = bool(manifest.embedder and manifest.thumbnails) and min_score is None and folders is None
+    limit = _limit(generation, min_score, checked=by_thumbnails or folders is not None)
     is_copy = _verifier(generation, folders) if folders is not None else None
     ids: list[str] = []
 
@@ -56,7 +63,8 @@ def find_duplicates(
     linked = DisjointSet()
     with blaming(filters), spooled(blocks(), manifest.dimension) as matrix:
         generation.verify()
-        for pairs in near_pairs(Rows(matrix, "l2"), generation.model.codec, limit) if ids else ():
+        candidates = near_pairs(Rows(matrix, "l2"), generation.model.codec, limit) if ids else iter(())
+        for pairs in _looking_the_same(generation, ids, candidates) if by_thumbnails else candidates:
             for first, second in pairs.tolist():
                 linked.add(first)
                 linked.add(second)
@@ -78,15 +86,35 @@ def find_duplicates(
     ]
 
 
-def _limit(generation: Generation, min_score: float | None, *, verified: bool) -> float:
+def _limit(generation: Generation, min_score: float | None, *, checked: bool) -> float:
     """Return the squared distance within which two vectors are copies."""
     if min_score is None:
         if generation.manifest.embedder is None:
             return VECTOR_SHARE * generation.model.codec.scale**2
-        min_score = VERIFIED_SCORE if verified else PICTURE_SCORE
+        min_score = CHECKED_SCORE if checked else UNSEEN_SCORE
     if not 0 < min_score <= 1:
         raise InputError(f"min_score is {min_score}. Give a number above 0 and up to 1, which finds exact copies only.")
     return 2 * (1 - min_score) if generation.manifest.metric == "cosine" else 1 / min_score - 1
+
+
+def _looking_the_same(generation: Generation, ids: list[str], candidates: Iterator[Ints]) -> Iterator[Ints]:
+    """Keep the pairs whose thumbnails agree, fetching each thumbnail at most once."""
+    from quadlens.vision.decode import miniature
+
+    miniatures = np.zeros((len(ids), 3 * _MINIATURE_SIDE**2), np.uint8)  # Pages that stay zero take no memory.
+    known = np.zeros(len(ids), bool)
+    for pairs in candidates:
+        for some in np.array_split(pairs, len(pairs) // _PAIRS_AT_ONCE + 1):
+            rows = {ids[row]: row for row in np.unique(some[~known[some]])}
+            for id, source in generation.sources(rows, {"includes": [fields.THUMBNAIL]}).items():
+                miniatures[rows[id]] = miniature(_thumbnail(source[fields.ROOT]), _MINIATURE_SIDE).ravel()
+            known[some] = True
+            differences = np.abs(miniatures[some[:, 0]].astype(np.int16) - miniatures[some[:, 1]])
+            yield some[differences.max(axis=1) <= _MINIATURE_TOLERANCE]
+
+
+def _thumbnail(ours: Json) -> bytes:
+    return base64.b64decode(ours["thumbnail"].partition(",")[2])
 
 
 def _verifier(generation: Generation, folders: Mapping[str, Path]) -> Callable[[str, str], bool]:
@@ -105,7 +133,7 @@ def _verifier(generation: Generation, folders: Mapping[str, Path]) -> Callable[[
         except UnreadableImage as error:
             if "thumbnail" not in ours:
                 raise InputError(f"Cannot verify {id!r}: {error}. Run this where the files are.") from None
-            picture = decode(base64.b64decode(ours["thumbnail"].partition(",")[2]), size=keypoints.SIZE)
+            picture = decode(_thumbnail(ours), size=keypoints.SIZE)
         return keypoints.features(picture.image)
 
     return lambda first, second: keypoints.same_scene(features(first), features(second))

@@ -95,6 +95,11 @@ def thumbnail(image: Image.Image) -> str:
     return "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
+def miniature(source: Source, side: int) -> np.ndarray:
+    """Return a picture's mean colours on a `side` by `side` grid, as uint8."""
+    return np.asarray(decode(source, size=8 * side).image.resize((side, side), Image.Resampling.BILINEAR))
+
+
 @contextmanager
 def _opened(source: Source, channels: tuple[int, ...] | None) -> Iterator[Reader]:
     """Yield a reader, and turn whatever goes wrong while it is in use into `UnreadableImage`."""

@@ -17,7 +17,7 @@ import numpy as np
 from PIL import Image
 
 from quadlens.errors import InputError, UnreadableImage
-from quadlens.vision.decode import Box, Picture, Source, count_frames, decode, thumbnail
+from quadlens.vision.decode import THUMBNAIL_SIDE, Box, Picture, Source, count_frames, decode, thumbnail
 from quadlens.vision.recipe import DEFAULT_MAX_PIXELS, Recipe
 
 # Raise this when a change to decoding or preprocessing moves vectors, so that old and new are never mixed.
@@ -85,8 +85,8 @@ class Encoder:
     def decode(
         self, source: Source, *, frame: int = 0, crop: Box | None = None, max_pixels: int = DEFAULT_MAX_PIXELS
     ) -> Picture:
-        """Decode a picture at this model's size, with the recipe's channels."""
-        size, channels = self._backend.size, self.recipe.channels
+        """Decode a picture at this model's size, or a thumbnail's if that is larger, with the recipe's channels."""
+        size, channels = max(self._backend.size, THUMBNAIL_SIDE), self.recipe.channels
         return decode(source, size=size, frame=frame, channels=channels, crop=crop, max_pixels=max_pixels)
 
     def count_frames(self, source: Source) -> int:

@@ -47,7 +47,7 @@ def test_duplicates_are_the_pairs_that_brute_force_finds(new_collection):
     assert sorted(sorted(int(hit.id) for hit in group) for group in groups) == pairs.tolist()
 
 
-def test_verify_keeps_real_copies_and_drops_look_alikes(new_collection, tmp_path):
+def test_pixels_keep_real_copies_and_drop_look_alikes(new_collection, tmp_path):
     for name in ("tiger", "zebra", "cow", "horse", "lion", "fox"):
         shutil.copy(PICTURES / f"mammals/{name}.webp", tmp_path)
     shutil.copy(tmp_path / "zebra.webp", tmp_path / "zebra copy.webp")
@@ -59,6 +59,8 @@ def test_verify_keeps_real_copies_and_drops_look_alikes(new_collection, tmp_path
 
     copies = [["tiger rough.jpg", "tiger small.png", "tiger.webp"], ["zebra copy.webp", "zebra.webp"]]
     assert [[hit.id for hit in group] for group in collection.duplicates(min_score=0.995)] == copies
+    assert [[hit.id for hit in group] for group in collection.duplicates()] == copies
+    assert len(collection.duplicates(min_score=0.88)[0]) > 3, "the embedding alone confuses them"
     assert len(collection.duplicates(min_score=0.5)[0]) == 9
     assert [[hit.id for hit in group] for group in collection.duplicates(min_score=0.5, verify=True)] == copies
 
