@@ -148,6 +148,7 @@ def test_each_url_is_fetched_once_and_permission_is_not_remembered(engine, serve
     files = [paint(tmp_path / f"{number}.png", 100 + number) for number in range(3)]
     server.answers = {f"/{number}": OK + b"\r\n" + file.read_bytes() for number, file in enumerate(files)}
     name, palette = f"test-attach-{secrets.token_hex(4)}", Palette()
+    palette.fingerprint = name  # Other tests paint the same pictures, and their embeddings would be reused.
     shop = Collection(name, engine, embedder=palette)
     try:
         for id, number in {"a": 0, "b": 1, "twin": 1, "dead": 9}.items():
