@@ -10,7 +10,6 @@ from tests import engines
 BENCHMARKS = {
     "fashion": lambda engine: search.run(engine, datasets.fashion()),
     "sift": lambda engine: search.run(engine, datasets.sift()),
-    "clipart": lambda engine: search.run(engine, datasets.clipart()),
     "descriptions": descriptions.run,
     "sizes": scale.sizes,
     "growth": scale.growth,
