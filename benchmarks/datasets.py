@@ -20,7 +20,9 @@ from PIL import Image
 
 CACHE = Path(os.environ.get("QUADLENS_BENCH_CACHE") or platformdirs.user_cache_dir("quadlens-bench"))
 SIGLIP = "google/siglip2-base-patch16-224"
+DINO = "facebook/dinov2-small"
 HELD_OUT = 1000
+PIECES_PER_WALLPAPER = 10
 CLIPART_SIZE = 10_300
 CLIPART_PIXELS = 128  # A third of the work of the model's own 224
 
@@ -71,6 +73,13 @@ def sift() -> Dataset:
     """SIFT descriptors of wallpapers and stamps, labelled by their strongest orientation."""
     vectors = cached("sift", _sift_descriptors).astype(np.float32)
     return _split("sift", "l2", vectors, vectors.reshape(-1, 16, 8).sum(1).argmax(1), HELD_OUT)
+
+
+def patches() -> Dataset:
+    """DINOv2's patch tokens of pieces of wallpapers, labelled by the wallpaper. Nothing was tuned on these."""
+    vectors = cached("patches", _patch_tokens)
+    labels = np.arange(len(vectors)) * len(wallpapers()) // len(vectors) % 10
+    return _split("patches", "cosine", vectors, labels, HELD_OUT)
 
 
 def clipart() -> Dataset:
@@ -150,6 +159,21 @@ def _sift_descriptors() -> np.ndarray:
         if descriptors is not None:
             found.append(descriptors.astype(np.uint8))
     return np.unique(np.concatenate(found), axis=0)
+
+
+def _patch_tokens() -> np.ndarray:
+    import torch
+    from transformers import AutoImageProcessor, AutoModel
+
+    model, prepare = AutoModel.from_pretrained(DINO).eval(), AutoImageProcessor.from_pretrained(DINO)
+    random, tokens = np.random.default_rng(0), []
+    for path in wallpapers():
+        picture = Image.open(path).convert("RGB")
+        corners = random.uniform(0, 0.7, (PIECES_PER_WALLPAPER, 2))
+        pieces = [picture.crop((np.append(at, at + 0.3) * (picture.size * 2)).round().tolist()) for at in corners]
+        with torch.inference_mode():
+            tokens.append(model(**prepare(pieces, return_tensors="pt")).last_hidden_state[:, 1:].flatten(0, 1))
+    return torch.cat(tokens).numpy()
 
 
 Piece = tuple[Path, tuple[float, float, float] | None]

@@ -12,6 +12,7 @@ from quadlens.plugin.columns import blaming
 from quadlens.plugin.connection import Client, Engine, connect
 from quadlens.plugin.generation import Follower, Generation
 from quadlens.query.examples import Embeddings, checked_queries
+from quadlens.query.preload import Preloads
 from quadlens.query.question import Examples, Filters, Picture, Question, Strategy, listed
 from quadlens.query.results import Result
 from quadlens.query.search import Search
@@ -44,6 +45,7 @@ class Collection:
         self._client = client
         self._embeddings = Embeddings(embedder)
         self._scripts = scripts
+        self._preloads = Preloads()
         self._reader: Reader | None = None
 
     def __repr__(self) -> str:
@@ -153,12 +155,12 @@ class Collection:
     ) -> Result:
         """Find the `k` best matches for any mix of examples, text and filters. docs/searching.md has each keyword."""
         question = Question(**_keywords(locals(), Question))
-        return self.read(lambda reader: Search(reader, question, self._embeddings).run())
+        return self.read(lambda reader: Search(reader, question, self._embeddings, self._preloads).run())
 
     def request(self, **keywords: Any) -> Json:
         """Return the body of a `_search` on this collection that answers a plain similarity `search`."""
         question = Question(**keywords)
-        return self.read(lambda reader: Search(reader, question, self._embeddings).request())
+        return self.read(lambda reader: Search(reader, question, self._embeddings, self._preloads).request())
 
     def search_many(
         self,
@@ -181,9 +183,27 @@ class Collection:
         def search_all(reader: Reader) -> list[Result]:
             queries, filters = checked_queries(matrix, reader.generation.manifest), reader.columns.filters(filter)
             with blaming(filters):
-                return search_many(reader, queries, k, filters, effort, source, search_one)
+                snapshot = self._preloads.current(reader.generation, filter, filters)
+                return search_many(reader, queries, k, filters, effort, source, search_one, snapshot)
 
         return self.read(search_all)
+
+    def preload(self, filter: Filters = None) -> int:
+        """Keep the vectors that pass in memory, for searches with this same filter, and return their number.
+
+        Each search first asks the engine whether they have changed, so no answer is ever out of date.
+        """
+
+        def load(reader: Reader) -> int:
+            filters = reader.columns.filters(filter)
+            with blaming(filters):
+                return self._preloads.add(reader.generation, filter, filters)
+
+        return self.read(load)
+
+    def unload(self) -> None:
+        """Free all that `preload` keeps."""
+        self._preloads.clear()
 
     def duplicates(
         self,
@@ -200,7 +220,7 @@ class Collection:
 
         folders = self.read(lambda _: registered_folders(Ledger(self.engine, self.name))) if verify else None
         source = source_filter(None if fields is None else listed(fields))
-        return self.read(lambda reader: find_duplicates(reader, min_score, filter, source, folders))
+        return self.read(lambda reader: find_duplicates(reader, self._preloads, min_score, filter, source, folders))
 
     def evaluate(
         self,

@@ -59,6 +59,10 @@ class Model:
         """What scanning each cell takes from a query's share."""
         return cell_weights(self.counts)
 
+    def landmarks_of(self, tags: list[str]) -> Ints:
+        """Return the landmark of each cell tag."""
+        return np.array([self.landmark_of[tag] for tag in tags])
+
     def reach(self, probe: Probe) -> Reach:
         """Return the calibration that suits a query."""
         return self.far if probe.remoteness > self.horizon else self.near

@@ -7,18 +7,21 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self, TypeVar
 
+import numpy as np
+
 from quadlens.errors import EngineError, InputError, NotFound, QuadlensError
 from quadlens.model.fitted import Model
 from quadlens.plugin import models
 from quadlens.plugin.connection import Engine
 from quadlens.plugin.paths import path
 from quadlens.schemas import fields, vectors
-from quadlens.schemas.arrays import Floats, Json
+from quadlens.schemas.arrays import Floats, Ints, Json
 from quadlens.schemas.manifest import Manifest, check_name
 
 T = TypeVar("T")
 
 MAX_RESULT_WINDOW = 10_000
+VERSION = "_seq_no"
 # An attached index keeps its name through a refit, so only a look at its mapping shows one.
 RECHECK_SECONDS = 5
 _SCROLL_PAGE = 4000
@@ -33,11 +36,12 @@ class Superseded(QuadlensError):
 
 
 class Block(NamedTuple):
-    """Some documents' ids, cell tags and `(n, d)` stored vectors."""
+    """Some documents' ids, cell tags and `(n, d)` stored vectors, and their versions if one shard was read."""
 
     ids: list[str]
     cells: list[str]
     vectors: Floats
+    versions: Ints
 
 
 @dataclass(frozen=True)
@@ -82,6 +86,15 @@ class Generation:
         """The filter for documents that this fit has encoded."""
         return {"exists": {"field": self.cell_field}}
 
+    def passing(self, filters: Sequence[Json]) -> Json:
+        """Return the query for searchable documents that pass the filters."""
+        return {"bool": {"filter": [self.searchable, *filters]}}
+
+    def in_cells(self, cells: Ints) -> Json:
+        """Return the filter for the documents of these landmarks."""
+        tags = self.model.tags
+        return {"terms": {self.cell_field: [tags[cell] for cell in cells.tolist()]}}
+
     @property
     def _page_size(self) -> int:
         return min(_SCROLL_PAGE, _PAGE_BYTES // (3 * self.manifest.dimension))
@@ -111,9 +124,9 @@ class Generation:
         """Return how many documents match."""
         return int(self.search({"size": 0, "track_total_hits": True, "query": query})["hits"]["total"]["value"])
 
-    def scan(self, body: Json) -> Iterator[list[Json]]:
+    def scan(self, body: Json, **parameters: str) -> Iterator[list[Json]]:
         """Yield every hit of a search, a page at a time, as the index stood at the start."""
-        reply = self.search({"size": self._page_size, "sort": ["_doc"], **body}, scroll=_SCROLL_PATIENCE)
+        reply = self.search({"size": self._page_size, "sort": ["_doc"], **body}, scroll=_SCROLL_PATIENCE, **parameters)
         try:
             left = reply["hits"]["total"]["value"]
             while hits := reply["hits"]["hits"]:
@@ -129,13 +142,15 @@ class Generation:
             with suppress(QuadlensError, KeyError):  # It expires by itself.
                 self.engine.request("DELETE", "/_search/scroll", {"scroll_id": reply["_scroll_id"]})
 
-    def blocks(self, filters: Sequence[Json] = ()) -> Iterator[Block]:
-        """Yield the stored vectors of every searchable document that passes the filters."""
-        names = [fields.ID, self.cell_field, fields.VECTOR]
-        query = {"bool": {"filter": [self.searchable, *filters]}}
-        for hits in self.scan({"query": query, "stored_fields": "_none_", "docvalue_fields": names}):
-            ids, cells, stored = ([hit["fields"][name][0] for hit in hits] for name in names)
-            yield Block(ids, cells, vectors.read(stored))
+    def blocks(self, filters: Sequence[Json] = (), shard: int | None = None) -> Iterator[Block]:
+        """Yield the stored vectors of every searchable document that passes the filters, in one shard or in all."""
+        names, parameters = [fields.ID, self.cell_field, fields.VECTOR], {}
+        if shard is not None:
+            names, parameters = [*names, VERSION], {"preference": on_shard(shard)}
+        body = {"query": self.passing(filters), "stored_fields": "_none_", "docvalue_fields": names}
+        for hits in self.scan(body, **parameters):
+            ids, cells, stored, *versions = ([hit["fields"][name][0] for hit in hits] for name in names)
+            yield Block(ids, cells, vectors.read(stored), np.array(versions, np.intp).ravel())
 
     def fetch(self, keys: Sequence[str], source: Json | bool = True) -> dict[str, Json]:
         """Return the documents that exist among these `_id`s, with their `_source` filtered as given."""
@@ -208,6 +223,11 @@ class Follower:
         if generation.manifest.attached and self.current().manifest.generation != generation.manifest.generation:
             raise Superseded(f"The index {self.name!r} was refitted while it was being read. Try again.")
         return result
+
+
+def on_shard(shard: int) -> str:
+    """Return the `preference` that asks one shard."""
+    return f"_shards:{shard}"
 
 
 def read_mappings(engine: Engine, name: str) -> tuple[str, Json]:

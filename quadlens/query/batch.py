@@ -1,14 +1,17 @@
 """Many queries at once: each cell that they need is read once, and scored with one matrix product."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from quadlens.model.exact import Leaders
 from quadlens.model.threads import sharing_cores
 from quadlens.plugin.generation import Block, Generation
+from quadlens.query.preload import Snapshot
 from quadlens.query.results import Hit, Result, similarity
 from quadlens.query.session import Reader
 from quadlens.schemas.arrays import Floats, Ints, Json
@@ -31,12 +34,16 @@ def search_many(
     effort: float,
     source: Json | bool,
     search_one: Callable[[Floats], Result],
+    snapshot: Snapshot | None,
 ) -> list[Result]:
     """Return a result for each comparable query. `search_one` answers those that are cheaper alone."""
     results: list[Result] = []
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         some = queries[start : start + _QUERIES_AT_ONCE]
-        together = _filtered(reader, some, k, filters) if filters else _unfiltered(reader.generation, some, k, effort)
+        if filters:
+            together = _filtered(reader, some, k, filters, snapshot)
+        else:
+            together = _unfiltered(reader.generation, some, k, effort, snapshot)
         found = _results(reader.generation, together, source) if together else [Result([])] * len(some)
         # Planning for one query looks further when its cells fall short.
         alone = [row for row, result in enumerate(found) if not together or (len(result.hits) < k and not filters)]
@@ -48,20 +55,26 @@ def search_many(
     return results
 
 
-def exact(generation: Generation, queries: Floats, k: int, filters: Sequence[Json] = ()) -> Leaders:
-    """Compare every query with every matching document."""
+def exact(blocks: Iterable[Block], queries: Floats, k: int) -> Leaders:
+    """Compare every query with every document."""
     leaders = Leaders(queries, k, object)
-    for block in generation.blocks(filters):
+    for block in blocks:
         leaders.challenge(block.vectors, np.array(block.ids, object))
     return leaders
 
 
-def _filtered(reader: Reader, queries: Floats, k: int, filters: Sequence[Json]) -> Leaders | None:
-    cost = reader.recent_count(filters) * (1 + len(queries) / _PAIRS_PER_READ)
-    return exact(reader.generation, queries, k, filters) if cost < 2 * _READS_PER_QUERY * len(queries) else None
+def _filtered(
+    reader: Reader, queries: Floats, k: int, filters: Sequence[Json], snapshot: Snapshot | None
+) -> Leaders | None:
+    cost = reader.recent_count(filters) * ((snapshot is None) + len(queries) / _PAIRS_PER_READ)
+    if cost >= 2 * _READS_PER_QUERY * len(queries):
+        return None
+    return exact(snapshot.blocks() if snapshot else reader.generation.blocks(filters), queries, k)
 
 
-def _unfiltered(generation: Generation, queries: Floats, k: int, effort: float) -> Leaders | None:
+def _unfiltered(
+    generation: Generation, queries: Floats, k: int, effort: float, snapshot: Snapshot | None
+) -> Leaders | None:
     model = generation.model
     step = max(1, _ROUTES_AT_ONCE // len(model.tags))
     routes = [model.route(queries[start : start + step], max(k, 10), effort) for start in range(0, len(queries), step)]
@@ -69,18 +82,22 @@ def _unfiltered(generation: Generation, queries: Floats, k: int, effort: float) 
     cells = np.concatenate([cells for _, cells in routes])
     order = cells.argsort(kind="stable")
     needed, starts = np.unique(cells[order], return_index=True)
-    if model.counts[needed].sum() > _READS_PER_QUERY * len(queries):
+    if snapshot is None and model.counts[needed].sum() > _READS_PER_QUERY * len(queries):
         return None
 
-    askers = {model.tags[cell]: rows for cell, rows in zip(needed, np.split(asking[order], starts[1:]), strict=True)}
+    askers = dict(zip(needed.tolist(), np.split(asking[order], starts[1:]), strict=True))
     leaders = Leaders(queries, k, object)
     with sharing_cores(2):
-        for block in _read_ahead(generation, needed):
-            ids = np.array(block.ids, object)
-            tags, members = np.unique(block.cells, return_inverse=True)
-            for number, tag in enumerate(tags):
-                leaders.challenge(block.vectors[members == number], ids[members == number], askers[tag])
+        for cell, vectors, ids in snapshot.by_cell(needed) if snapshot else _read_by_cell(generation, needed):
+            leaders.challenge(vectors, ids, askers[cell])
     return leaders
+
+
+def _read_by_cell(generation: Generation, cells: Ints) -> Iterator[tuple[int, Floats, NDArray[Any]]]:
+    for block in _read_ahead(generation, cells):
+        ids, members = np.array(block.ids, object), generation.model.landmarks_of(block.cells)
+        for cell in np.unique(members).tolist():
+            yield cell, block.vectors[members == cell], ids[members == cell]
 
 
 def _read_ahead(generation: Generation, cells: Ints) -> Iterator[Block]:
@@ -88,8 +105,7 @@ def _read_ahead(generation: Generation, cells: Ints) -> Iterator[Block]:
     model = generation.model
     reads = model.counts[cells].cumsum() // _DOCUMENTS_PER_READ
     groups = np.split(cells, np.flatnonzero(np.diff(reads)) + 1)
-    lookups = ({"terms": {generation.cell_field: [model.tags[cell] for cell in group]}} for group in groups)
-    blocks = chain.from_iterable(generation.blocks([lookup]) for lookup in lookups)
+    blocks = chain.from_iterable(generation.blocks([generation.in_cells(group)]) for group in groups)
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, blocks, None)
         while (block := coming.result()) is not None:

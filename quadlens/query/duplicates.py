@@ -17,6 +17,7 @@ from quadlens.plugin.columns import blaming
 from quadlens.plugin.generation import Generation
 from quadlens.plugin.spool import spooled
 from quadlens.progress import progress
+from quadlens.query.preload import Preloads
 from quadlens.query.question import Filters
 from quadlens.query.results import Hit, similarity
 from quadlens.query.session import Reader
@@ -40,7 +41,12 @@ _PAIRS_AT_ONCE = 20_000
 
 
 def find_duplicates(
-    reader: Reader, min_score: float | None, filter: Filters, source: Json | bool, folders: Mapping[str, Path] | None
+    reader: Reader,
+    preloads: Preloads,
+    min_score: float | None,
+    filter: Filters,
+    source: Json | bool,
+    folders: Mapping[str, Path] | None,
 ) -> list[list[Hit]]:
     """Return the groups, largest first. A hit's score is its similarity to the first of its group.
 
@@ -55,7 +61,8 @@ def find_duplicates(
 
     def blocks() -> Iterator[Floats]:
         with progress("Reading", reader.recent_count(filters), "vectors") as advance:
-            for block in generation.blocks(filters):
+            snapshot = preloads.current(generation, filter, filters)
+            for block in snapshot.blocks() if snapshot else generation.blocks(filters):
                 ids.extend(block.ids)
                 advance(len(block.ids))
                 yield block.vectors

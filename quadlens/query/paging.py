@@ -13,7 +13,6 @@ from typing import Any, Protocol
 
 from quadlens.query.question import MAX_DEPTH
 from quadlens.query.results import Match
-from quadlens.query.session import restrict, with_keys
 from quadlens.schemas.arrays import Json
 
 BANDS = (10, 20, 70, 200, 700)
@@ -22,8 +21,8 @@ BANDS = (10, 20, 70, 200, 700)
 class Ranker(Protocol):
     """A way to rank documents."""
 
-    def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[Json]) -> list[Match]:
-        """Return the best `size` documents, or all if fewer match. `depth` counts the excluded ones too."""
+    def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[str]) -> list[Match]:
+        """Return the best `size` documents, or all if fewer match. `depth` counts the excluded `_id`s too."""
 
 
 @dataclass
@@ -46,7 +45,7 @@ class Quota:
     def open_groups(self) -> list[Json]:
         """Return the filters that leave out the full groups."""
         full = [group for group, count in self.taken.items() if count >= self.limit]
-        return [restrict([], [{"terms": {self.field_name: full}}])] if full else []
+        return [{"bool": {"must_not": [{"terms": {self.field_name: full}}]}}] if full else []
 
 
 def ranking(
@@ -62,7 +61,7 @@ def ranking(
     for size in chain(BANDS, repeat(BANDS[-1])):
         open_groups = [clause for quota in quotas for clause in quota.open_groups()]
         depth = min(len(seen) - len(left_out) + size, MAX_DEPTH)
-        band = ranker.band(size, depth, [*filters, *open_groups], [with_keys(list(seen))] if seen else [])
+        band = ranker.band(size, depth, [*filters, *open_groups], list(seen))
         if len(band) < size:
             on_end()
         passing = [match for match in band if min_score is None or match.score >= min_score]

@@ -1,7 +1,8 @@
 """Choosing which documents a query scans."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -9,12 +10,13 @@ from quadlens.errors import InputError
 from quadlens.model import nodes
 from quadlens.model.calibration import share_ahead
 from quadlens.plugin.generation import MAX_RESULT_WINDOW
+from quadlens.query.preload import Snapshot
 from quadlens.query.question import Strategy
 from quadlens.query.results import Match
-from quadlens.query.scoring import Scorer, Shortlist
+from quadlens.query.scoring import Scored, Scorer, Shortlist
 from quadlens.query.session import Session, restrict
 from quadlens.schemas import fields
-from quadlens.schemas.arrays import Floats, Json
+from quadlens.schemas.arrays import Floats, Ints, Json
 
 # In multiples of an unfiltered query's candidates: a filter with this few matches is scanned whole,
 _SCAN_WHOLE = 2
@@ -26,9 +28,17 @@ _TIED_TAIL = 3
 
 
 class Router:
-    """Ranks by looks, with one strategy and effort."""
+    """Ranks by looks, with one strategy and effort. `snapshot_for` gives the preloaded documents that pass filters."""
 
-    def __init__(self, session: Session, query: Floats, strategy: Strategy = "landmark", effort: float = 1.0):
+    def __init__(
+        self,
+        session: Session,
+        query: Floats,
+        strategy: Strategy,
+        effort: float,
+        snapshot_for: Callable[[Sequence[Json]], Snapshot | None] = lambda _: None,
+    ):
+        self._snapshot_for = snapshot_for
         self._session = session
         self._generation = session.reader.generation
         self._model = self._generation.model
@@ -41,7 +51,7 @@ class Router:
             )
         self.scorer = Scorer(session, query)
 
-    def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[Json]) -> list[Match]:
+    def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[str]) -> list[Match]:
         """Return the nearest `size` documents, reaching as far as the nearest `depth` need.
 
         Fewer come back only when no more match.
@@ -53,17 +63,30 @@ class Router:
             selection = restrict([selection, {"terms": {fields.TAGS: self._paper_nodes(selection, depth)}}])
         return self.scorer.nearest(selection, size).matches
 
-    def first_request(self, size: int, filters: Sequence[Json], excluded: Sequence[Json]) -> Json:
+    def first_request(self, size: int, filters: Sequence[Json], excluded: Sequence[str]) -> Json:
         """Return the request with which the landmark strategy would start, for others to send."""
-        selection, shortlist = self._plan(self._first_share(size, filters), self._window(size), filters, excluded)
-        return self.scorer.request(selection, size, shortlist)
+        cells = self._cells(self._first_share(size, filters))
+        return self.scorer.request(
+            self._selection(cells, filters, excluded), size, Shortlist(cells, self._window(size))
+        )
 
-    def _by_landmarks(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[Json]) -> list[Match]:
+    def _by_landmarks(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[str]) -> list[Match]:
+        def in_engine(shortlist: Shortlist) -> Scored:
+            values = [self._generation.cell_field] if filters else []
+            return self.scorer.nearest(self._selection(shortlist.cells, filters, excluded), size, shortlist, *values)
+
+        if snapshot := self._snapshot_for(filters):
+            in_memory = partial(self.scorer.nearest_in, snapshot, size, excluded)
+            return self.scorer.completed(self._widening(in_memory, size, depth, filters))
+        return self._widening(in_engine, size, depth, filters)
+
+    def _widening(
+        self, scan: Callable[[Shortlist], Scored], size: int, depth: int, filters: Sequence[Json]
+    ) -> list[Match]:
+        """Scan the nearest cells, and more until the hits are enough and lie well inside them."""
         share, window = self._first_share(depth, filters), self._window(depth)
-        values = [self._generation.cell_field] if filters else []
         while True:
-            selection, shortlist = self._plan(share, window, filters, excluded)
-            matches, scanned = self.scorer.nearest(selection, size, shortlist, *values)
+            matches, scanned = scan(Shortlist(self._cells(share), window))
             if len(matches) < size:
                 needed = 4 * share
             elif filters and scanned < _AMPLE * self._budget(depth):
@@ -78,16 +101,16 @@ class Router:
             else:
                 return matches
 
-    def _plan(
-        self, share: float, window: int, filters: Sequence[Json], excluded: Sequence[Json]
-    ) -> tuple[Json, Shortlist]:
+    def _cells(self, share: float) -> Ints:
         cells = self._model.cells(self.scorer.probe, share)
-        tags = self._model.tags
-        probed = [tags[cell] for cell in cells.tolist()]
-        self._note(probed)
-        lookup = {"terms": {self._generation.cell_field: probed}}
-        selection = restrict([lookup if len(cells) < len(tags) else self._generation.searchable, *filters], excluded)
-        return selection, Shortlist(cells, window)
+        self._note(self._model.tags[cell] for cell in cells)
+        return cells
+
+    def _selection(self, cells: Ints, filters: Sequence[Json], excluded: Sequence[str]) -> Json:
+        is_whole = len(cells) == len(self._model.tags)
+        return restrict(
+            [self._generation.searchable if is_whole else self._generation.in_cells(cells), *filters], excluded
+        )
 
     def _share(self, depth: float) -> float:
         return self._effort * self._model.reach(self.scorer.probe).share(depth)
@@ -128,9 +151,9 @@ class Router:
         self._note(tags)
         return tags
 
-    def _note(self, tags: list[str]) -> None:
+    def _note(self, tags: Iterable[str]) -> None:
         if explanation := self._session.explanation:
-            explanation.cells = list(dict.fromkeys(explanation.cells + tags))
+            explanation.cells = list(dict.fromkeys([*explanation.cells, *tags]))
 
 
 def _ends_in_copies(matches: list[Match]) -> bool:

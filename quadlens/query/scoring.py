@@ -1,7 +1,7 @@
-"""Ranking the documents that a plan selects: in the engine where it runs scripts, otherwise here."""
+"""Ranking the documents that a plan selects: in memory if preloaded, else in the engine, else here."""
 
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from quadlens.model.codec import Probe
 from quadlens.model.landmarks import squared_norms
 from quadlens.plugin import scripts
 from quadlens.progress import log
+from quadlens.query.preload import Snapshot
 from quadlens.query.results import Match, similarity
 from quadlens.query.session import Session, with_keys
 from quadlens.schemas import fields, vectors
@@ -56,15 +57,35 @@ class Scorer:
         """The query, prepared for routing and for ranking codes."""
         return self._codec.probe(self.query)
 
+    @cached_property
+    def _rounded(self) -> Floats:
+        """The query as the script sees it, so that a document is at no distance from its own vector."""
+        return np.asarray(vectors.restore(vectors.quantize(self.query[None]))[0])
+
     def nearest(self, selection: Json, size: int, shortlist: Shortlist | None = None, *values: str) -> Scored:
         """Return the `size` nearest of the searchable documents that `selection` matches, with these doc values."""
         session = self._session
         scored = self._in_engine(selection, size, shortlist, values) if session.reader.scripts else None
         scored = scored or self._in_client(selection, size, shortlist, values)
-        if session.explanation:
-            session.explanation.candidates += scored.scanned
-            session.explanation.scored_by = "engine" if session.reader.scripts else "client"
-        return scored
+        return self._noted(scored, "engine" if session.reader.scripts else "client")
+
+    def nearest_in(self, snapshot: Snapshot, size: int, excluded: Sequence[str], shortlist: Shortlist) -> Scored:
+        """Return the `size` nearest of the preloaded documents in some cells. They hold their cell and no more."""
+        generation, left_out = self._generation, set(excluded)
+        rows, distances, scanned = snapshot.shelves.nearest(self._rounded, shortlist.cells, size + len(left_out))
+        found = zip(snapshot.ids[rows].tolist(), snapshot.shelves.cells[rows].tolist(), distances.tolist(), strict=True)
+        matches = [
+            self._match({"_id": key, "fields": {generation.cell_field: [generation.model.tags[cell]]}}, distance)
+            for id, cell, distance in found
+            if (key := generation.key(id)) not in left_out
+        ]
+        return self._noted(Scored(matches[:size], scanned), "memory")
+
+    def completed(self, matches: list[Match]) -> list[Match]:
+        """Give matches from memory what the session wants of each hit, if anything."""
+        if self._session.source is False and not self._session.values:
+            return matches
+        return self._fetched({match.key: match.distance or 0 for match in matches})
 
     def request(self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...] = ()) -> Json:
         """Return the one request that does it all in the engine."""
@@ -101,7 +122,6 @@ class Scorer:
         return Scored(matches, found["total"]["value"])
 
     def _in_client(self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...]) -> Scored:
-        query = vectors.restore(vectors.quantize(self.query[None]))  # As the script sees it
         scanned = None
         if shortlist is not None:
             code_field = self._generation.code_field
@@ -110,12 +130,14 @@ class Scorer:
             )
             selection = with_keys(list(best))
         best, rescored = self._best(
-            selection, fields.VECTOR, size, lambda rows: squared_norms(vectors.read(rows) - query)
+            selection, fields.VECTOR, size, lambda rows: squared_norms(vectors.read(rows) - self._rounded)
         )
-        body = {"query": with_keys(list(best)), "size": size, **self._session.returning(*values)}
+        return Scored(self._fetched(best, *values), rescored if scanned is None else scanned)
+
+    def _fetched(self, distances: dict[str, float], *values: str) -> list[Match]:
+        body = {"query": with_keys(list(distances)), "size": len(distances), **self._session.returning(*values)}
         documents = {hit["_id"]: hit for hit in self._session.search(body)["hits"]["hits"]}
-        matches = [self._match(documents[key], distance) for key, distance in best.items() if key in documents]
-        return Scored(matches, rescored if scanned is None else scanned)
+        return [self._match(documents[key], distance) for key, distance in distances.items() if key in documents]
 
     def _best(
         self, selection: Json, field: str, size: int, cost: Callable[[Iterator[str]], Floats]
@@ -132,6 +154,12 @@ class Scorer:
             best = sorted(best + [(float(costs[row]), hits[row]["fields"][fields.ID][0]) for row in contenders])[:size]
             scanned += len(hits)
         return {self._generation.key(id): value for value, id in best}, scanned
+
+    def _noted(self, scored: Scored, scorer: str) -> Scored:
+        if explanation := self._session.explanation:
+            explanation.candidates += scored.scanned
+            explanation.scored_by = scorer
+        return scored
 
     def _match(self, document: Json, distance: float) -> Match:
         return Match(document, similarity(distance, self._codec.metric), distance)

@@ -1,6 +1,8 @@
 """A question to a result."""
 
+from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 from itertools import islice
 
 from quadlens.errors import InputError
@@ -8,6 +10,7 @@ from quadlens.plugin.columns import blaming
 from quadlens.query import facets
 from quadlens.query.examples import Embeddings, query_vector
 from quadlens.query.paging import Quota, Ranker, ranking
+from quadlens.query.preload import Preloads, Snapshot
 from quadlens.query.question import Question, listed
 from quadlens.query.results import Explanation, Match, Result, Scope
 from quadlens.query.routing import Router
@@ -20,8 +23,9 @@ from quadlens.schemas.arrays import Json
 class Search:
     """One question, asked of one generation."""
 
-    def __init__(self, reader: Reader, question: Question, embeddings: Embeddings):
+    def __init__(self, reader: Reader, question: Question, embeddings: Embeddings, preloads: Preloads):
         self._reader = reader
+        self._preloads = preloads
         self._generation = reader.generation
         self._question = question
         wanted = None if question.fields is None else listed(question.fields)
@@ -40,7 +44,7 @@ class Search:
             with self._session.stage("embed"):
                 query, examples = query_vector(self._generation, question, embeddings)
             self._left_out += examples
-            self._looks = Router(self._session, query, question.strategy, question.effort)
+            self._looks = Router(self._session, query, question.strategy, question.effort, self._snapshot_for)
 
     def run(self) -> Result:
         """Return the page of hits, and the counts that were asked for."""
@@ -54,9 +58,7 @@ class Search:
         with blaming(self._filters), session.stage("rank"):
             ranked = self._ranked(max(stop, question.similar_set) if over_similar_set else stop, bounded)
         scope = None
-        selection = restrict(
-            [*self._filters, self._words] if self._words else self._filters, [with_keys(self._left_out)]
-        )
+        selection = restrict([*self._filters, self._words] if self._words else self._filters, self._left_out)
         if over_similar_set:
             # Facets count the same documents on every page.
             similar = ranked[: question.similar_set]
@@ -86,7 +88,7 @@ class Search:
                 "min_score and other strategies take several; use explain to see those."
             )
         with blaming(self._filters):
-            return self._looks.first_request(question.k, self._filters, [with_keys(self._left_out)])
+            return self._looks.first_request(question.k, self._filters, self._left_out)
 
     def _ranked(self, count: int, by_score: bool) -> list[Match]:
         question = self._question
@@ -99,6 +101,13 @@ class Search:
         return list(
             islice(ranking(ranker, self._filters, self._left_out, self._quotas, question.min_score, verify), count)
         )
+
+    def _snapshot_for(self, filters: Sequence[Json]) -> Snapshot | None:
+        return self._snapshot if filters == self._filters else None
+
+    @cached_property
+    def _snapshot(self) -> Snapshot | None:
+        return self._preloads.current(self._generation, self._question.filter, self._filters)
 
     def _sorted(self, matches: list[Match]) -> list[Match]:
         body = {

@@ -42,7 +42,7 @@ class Reader:
         with self._lock:
             count = self._counts.get(key)
         if count is None:
-            count = self.generation.count(restrict([self.generation.searchable, *filters]))
+            count = self.generation.count(self.generation.passing(filters))
             with self._lock:
                 self._counts[key] = count
         return count
@@ -101,9 +101,9 @@ class Session:
             times[name] = round(times.get(name, 0) + 1000 * (time.perf_counter() - start), 3)
 
 
-def restrict(filters: Sequence[Json], excluded: Sequence[Json] = ()) -> Json:
-    """Return the query for documents that pass every filter and match nothing excluded."""
-    return {"bool": {"filter": filters, "must_not": excluded} if excluded else {"filter": filters}}
+def restrict(filters: Sequence[Json], excluded: Sequence[str] = ()) -> Json:
+    """Return the query for documents that pass every filter and have no excluded `_id`."""
+    return {"bool": {"filter": filters, "must_not": [with_keys(excluded)]} if excluded else {"filter": filters}}
 
 
 def with_keys(keys: Sequence[str]) -> Json:

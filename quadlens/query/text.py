@@ -29,7 +29,7 @@ class TextRanker:
         self.query = query
         self._order = {"sort": [sort, "_score"], "track_scores": True} if sort else {}
 
-    def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[Json]) -> list[Match]:
+    def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[str]) -> list[Match]:
         """Return the first `size` documents. The ranking is exact at any `depth`."""
         query = {"bool": {**restrict(filters, excluded)["bool"], "must": self.query}}
         body = {"size": size, "query": query, "track_total_hits": False, **self._order, **self._session.returning()}
@@ -46,7 +46,7 @@ class FusedRanker:
         self._text_weight = text_weight
         self._best: tuple[float, float] | None = None  # Set by the first band, so that all pages share one scale
 
-    def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[Json]) -> list[Match]:
+    def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[str]) -> list[Match]:
         """Return the best `size` of the documents that are near, well worded, or near among the worded."""
         filters = [*filters]
         pool = max(depth, _MIN_POOL)

@@ -4,7 +4,6 @@ from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from quadlens.query.question import listed
-from quadlens.query.session import restrict
 from quadlens.schemas.arrays import Json
 from quadlens.server.clause import NAME
 
@@ -80,7 +79,7 @@ def _requirements(options: Json) -> list[Json]:
     """Return the conditions that a bool sets on every hit, but for those that still hold a clause."""
     required = [query for part in ("filter", "must") for query in listed(options.get(part)) if _is_plain(query)]
     if excluded := [query for query in listed(options.get("must_not")) if _is_plain(query)]:
-        required.append(restrict([], excluded))
+        required.append({"bool": {"must_not": excluded}})
     should = listed(options.get("should"))
     if "minimum_should_match" in options and should and all(map(_is_plain, should)):
         # The filter keeps a minimum of none from becoming one.

@@ -87,7 +87,7 @@ class _Ranking:
         """Return how many documents could be ranked, up to a limit. Most searches have already scanned that many."""
         session = self._session
         if session.most_matches < limit:
-            selection = restrict([session.reader.generation.searchable, *self._filters], [with_keys(self._left_out)])
+            selection = restrict([session.reader.generation.searchable, *self._filters], self._left_out)
             session.search({"size": 0, "track_total_hits": limit, "query": selection})
         return min(session.most_matches, limit)
 

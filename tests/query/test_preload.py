@@ -1,0 +1,180 @@
+import time
+from types import SimpleNamespace
+
+import numpy as np
+import psutil
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from quadlens import Collection, InputError
+from quadlens.indexer import bulk
+from quadlens.model.shelves import Shelves
+from quadlens.plugin.generation import Generation
+from tests.samples import clustered, cosines, ids, recall
+
+FILTERS = {None: bool, "kind:bag": lambda row: row["kind"] == "Bag", "product:p7": lambda row: row["product"] == "p7"}
+
+
+@pytest.fixture(scope="module")
+def preloaded(engine, sharded_shop):
+    collection = Collection(sharded_shop.collection.name, engine)
+    for filter, passes in FILTERS.items():
+        assert collection.preload(filter) == sum(map(passes, sharded_shop.rows))
+    return collection
+
+
+@pytest.fixture
+def pair(engine, new_collection):
+    """A collection of 800, and another client that has preloaded it."""
+    writer = new_collection()
+    writer.add_vectors(clustered(800)[0], metadata=[{"shelf": row % 2} for row in range(800)])
+    reader = Collection(writer.name, engine)
+    reader.preload()
+    return writer, reader
+
+
+def caught_up(collection, **question):
+    """Return the first answer from memory, having checked that the engine gave the same until then."""
+    answers, deadline = [], time.monotonic() + 30
+    while time.monotonic() < deadline:
+        result = collection.search(**question, effort=100, explain=True, fields=[])
+        answers.append(ids(result))
+        if result.explain.scored_by == "memory":
+            assert answers == [ids(result)] * len(answers)
+            return ids(result)
+        time.sleep(0.02)
+    pytest.fail("The preloaded vectors never caught up.")
+
+
+@settings(derandomize=True, deadline=None, max_examples=60)
+@given(st.integers(0, 300), st.integers(1, 40), st.integers(1, 30), st.sampled_from([0, 1000]), st.integers(0, 99))
+def test_shelves_find_what_brute_force_does(size, cell_count, count, offset, seed):
+    random = np.random.default_rng(seed)
+    query, *rest = random.normal(offset, 1, (size + 1, 8)).astype(np.float32)
+    vectors, cells = np.array(rest, np.float32).reshape(size, 8), np.sort(random.integers(cell_count, size=size))
+    chosen = random.permutation(cell_count)[: random.integers(cell_count) + 1]
+    shelves = Shelves(vectors, cells, cell_count, np.full(8, offset, np.float32))
+    rows, distances, scanned = shelves.nearest(query, chosen, count)
+    truth = np.where(np.isin(cells, chosen), ((vectors.astype(float) - query) ** 2).sum(axis=1), np.inf)
+    assert scanned == np.isfinite(truth).sum()
+    assert rows.tolist() == truth.argsort()[: min(count, scanned)].tolist()
+    assert distances == pytest.approx(truth[rows], rel=1e-5)
+
+
+@pytest.mark.parametrize("filter", FILTERS)
+def test_hits_come_from_memory_and_match_brute_force(preloaded, sharded_shop, filter):
+    shop, queries = sharded_shop, sharded_shop.queries[:60]
+    truths = [shop.nearest(query, where=FILTERS[filter]) for query in queries]
+    singles = [preloaded.search(vector=query, filter=filter, explain=True) for query in queries]
+    assert {result.explain.scored_by for result in singles} == {"memory"}
+    for results in (singles, preloaded.search_many(queries, filter=filter)):
+        assert [len(result.hits) for result in results] == [len(truth) for truth in truths]
+        assert np.mean(list(map(recall, results, truths))) >= 0.97
+        for hit in results[0].hits:
+            assert hit.score == pytest.approx(cosines(shop.vectors, queries[0])[int(hit.id)], abs=5e-5)
+            assert hit.source["row"] == int(hit.id)
+
+
+def test_pages_groups_and_text_are_as_without(preloaded, sharded_shop):
+    for question in (
+        {"like": "17", "k": 45, "exclude": sharded_shop.nearest(sharded_shop.vectors[17])[3]},
+        {"like": "17", "k": 7, "offset": 8},
+        {"like": "17", "k": 25, "collapse": "product"},
+        {"like": "17", "text": "wool"},
+        {"like": "17", "facet": "kind", "sort": "price"},
+        {"like": "17", "filter": "price:<300"},
+    ):
+        ours, plain = (one.search(**question, effort=100) for one in (preloaded, sharded_shop.collection))
+        assert [(hit.id, hit.source) for hit in ours.hits] == [(hit.id, hit.source) for hit in plain.hits]
+        assert ours.facets == plain.facets
+
+
+def test_batches_and_duplicates_read_no_vectors(preloaded, sharded_shop, monkeypatch):
+    expected = sharded_shop.collection.duplicates(min_score=0.98)
+    monkeypatch.setattr(Generation, "blocks", None)
+    assert preloaded.duplicates(min_score=0.98) == expected != []
+    assert len(preloaded.search_many(sharded_shop.queries, filter="kind:bag")) == len(sharded_shop.queries)
+
+
+def test_another_clients_writes_show_at_once(pair):
+    writer, reader = pair
+    query = clustered(1, seed=5)[0]
+    before = caught_up(reader, vector=query)
+    writer.add_vectors(query, ids=["new"])
+    assert reader.search_many(query)[0].hits[0].id == "new"
+    assert caught_up(reader, vector=query) == ["new", *before[:9]]
+    writer.add_vectors(-query, ids=["new"])
+    assert caught_up(reader, vector=query) == before
+    writer.delete(before[0])
+    assert caught_up(reader, vector=query)[:9] == before[1:]
+    writer.refit()
+    assert caught_up(reader, vector=query)[:9] == before[1:]
+
+
+def test_catching_up_reads_only_the_cells_that_changed(pair, monkeypatch):
+    def counted(*arguments):
+        for block in blocks(*arguments):
+            read.extend(block.cells)
+            yield block
+
+    (writer, reader), read, blocks = pair, [], Generation.blocks
+    writer.add_vectors(clustered(1, seed=5)[0])
+    monkeypatch.setattr(Generation, "blocks", counted)
+    assert reader.preload() == 801
+    assert len(set(read)) == 1
+
+
+def test_a_document_leaves_a_filter_by_an_update_in_the_engine(pair, engine):
+    writer, reader = pair
+    reader.preload("shelf:1")
+    first, *rest = caught_up(reader, like="0", filter="shelf:1")
+    engine.request("POST", f"/{writer.name}/_update/{first}", {"doc": {"shelf": 0}}, params={"refresh": True})
+    assert caught_up(reader, like="0", filter="shelf:1")[:9] == rest
+
+
+def test_a_filter_whose_meaning_moves_is_followed(pair, engine):
+    writer, reader = pair
+    lists = f"quadlens.{writer.name}.lists"
+    filter = {"terms": {"quadlens.id": {"index": lists, "id": "mine", "path": "ids"}}}
+    for allowed in (["1", "4"], ["2", "3"]):  # Written in order, their versions have the same count and sum.
+        engine.request("PUT", f"/{lists}/_doc/mine", {"ids": allowed}, params={"refresh": True})
+        if allowed == ["1", "4"]:
+            reader.preload(filter)
+        assert sorted(caught_up(reader, like="0", filter=filter)) == allowed
+
+
+def test_a_rename_across_shards_is_noticed(engine, new_collection):
+    """The new document gets the version that the old one had in its own shard, so a stamp over both would not move."""
+    collection = new_collection()
+    collection.add_vectors(clustered(1)[0], ids=["old"], shards=2)
+    collection.preload()
+    source = engine.request("GET", f"/{collection.name}/_source/old")
+
+    def shard(id):
+        return engine.request("GET", f"/{collection.name}/_search_shards?routing={id}")["shards"][0][0]["shard"]
+
+    new = next(id for id in "abcdefghijklmnop" if shard(id) != shard("old"))
+    source["quadlens"]["id"] = new
+    bulk.send(
+        engine, collection.name, [bulk.action("delete", {"_id": "old"}), bulk.action("index", {"_id": new}, source)]
+    )
+    engine.request("POST", f"/{collection.name}/_refresh")
+    assert caught_up(collection, vector=clustered(1)[0]) == [new]
+
+
+def test_unloading_hands_searches_back(pair):
+    _, reader = pair
+    reader.unload()
+    assert reader.search(like="0", explain=True).explain.scored_by != "memory"
+
+
+def test_refusals(shop, engine, monkeypatch):
+    collection = Collection(shop.collection.name, engine)
+    with pytest.raises(InputError, match="no field 'colour'"):
+        collection.preload("colour:red")
+    assert collection.preload("price:<0") == 0
+    assert collection.search(like="0", filter="price:<0").hits == []
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1_000_000))
+    with pytest.raises(InputError, match=r"6,000 vectors.*Preload a filter"):
+        collection.preload()
