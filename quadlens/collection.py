@@ -188,16 +188,16 @@ class Collection:
 
         return self.read(search_all)
 
-    def preload(self, filter: Filters = None) -> int:
+    def preload(self, filter: Filters = None, *, max_age: float = 0) -> int:
         """Keep the vectors that pass in memory, for searches with this same filter, and return their number.
 
-        Each search first asks the engine whether they have changed, so no answer is ever out of date.
+        A search first asks the engine whether they have changed, unless it has said no in the last `max_age` seconds.
         """
 
         def load(reader: Reader) -> int:
             filters = reader.columns.filters(filter)
             with blaming(filters):
-                return self._preloads.add(reader.generation, filter, filters)
+                return self._preloads.add(reader.generation, filter, filters, max_age)
 
         return self.read(load)
 
@@ -309,7 +309,7 @@ class Collection:
         try:
             return writing(Target(self.engine, self.name, self._embeddings.custom))
         finally:
-            self._follower.forget()
+            self._written()
 
     def _write_in_place(self, writing: "Callable[[Host], T]") -> T:
         from quadlens.indexer.attach.host import Host
@@ -317,7 +317,11 @@ class Collection:
         try:
             return writing(Host(self.engine, self.name))
         finally:
-            self._follower.forget()
+            self._written()
+
+    def _written(self) -> None:
+        self._follower.forget()
+        self._preloads.doubt()
 
 
 def _keywords(arguments: dict[str, Any], options: Any) -> dict[str, Any]:

@@ -63,7 +63,10 @@ class Codec:
     def distances(self, vectors: Floats) -> Floats:
         """Return the `(n, landmarks)` squared distances from `(n, d)` vectors to every landmark."""
         points = self._standard(vectors)
-        return np.asarray(self._landmark_norms - 2 * points @ self.landmarks.T + squared_norms(points)[:, None])
+        distances: Floats = -2 * points @ self.landmarks.T
+        distances += self._landmark_norms
+        distances += squared_norms(points)[:, None]
+        return distances
 
     def encode(self, vectors: Floats, cells: Ints) -> Bytes:
         """Return each vector's stored code: `HEADER`, then ASDPQ of the residual from the landmark in `cells`."""

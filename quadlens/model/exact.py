@@ -41,39 +41,51 @@ class Leaders:
         self._queries = queries
         self._names = np.full((len(queries), count), -1, names)
         self._distances = np.full((len(queries), count), np.inf, np.float32)
+        self._bounds = np.full(len(queries), np.inf, np.float32)  # Nothing farther can lead.
+        self._contenders: list[tuple[Ints, NDArray[Any], Floats]] = []
+        self._waiting = 0
 
     def challenge(self, vectors: Floats, names: NDArray[Any], queries: Ints | None = None) -> None:
         """Compare named vectors with some of the queries, or with all."""
+        count = self._names.shape[1]
         origin = vectors.mean(axis=0)  # Distances by products lose their digits far from the origin.
         vectors = vectors - origin
+        norms, doubled = squared_norms(vectors), -2 * vectors.T
         queries = np.arange(len(self._queries)) if queries is None else queries
-        for rows in np.array_split(queries, 1 + len(queries) * len(vectors) // _BLOCK_VALUES):
-            points = self._queries[rows] - origin
-            distances = points @ (-2 * vectors.T)
-            distances += squared_norms(vectors)
-            distances += squared_norms(points)[:, None]
-            passing = np.flatnonzero(distances < self._distances[rows].max(axis=1, keepdims=True))
-            if len(passing):
-                asking, columns = np.divmod(passing, len(vectors))
-                self._admit(rows[asking], names[columns], distances.ravel()[passing])
+        step = max(1, _BLOCK_VALUES // len(vectors))
+        for start in range(0, len(queries), step):
+            rows = queries[start : start + step]
+            points = self._queries[rows]
+            points -= origin
+            costs, offsets = points @ doubled, squared_norms(points)
+            costs += norms
+            limits = self._bounds[rows] - offsets
+            if len(vectors) > count and len(unbounded := np.flatnonzero(limits == np.inf)):
+                limits[unbounded] = np.nextafter(np.partition(costs[unbounded], count - 1)[:, count - 1], np.inf)
+                self._bounds[rows[unbounded]] = limits[unbounded] + offsets[unbounded]
+            passing = np.flatnonzero(costs < limits[:, None])
+            asking, columns = np.divmod(passing, len(vectors))
+            self._contenders.append((rows[asking], names[columns], costs.ravel()[passing] + offsets[asking]))
+            self._waiting += len(passing)
+            if self._waiting > self._names.size:
+                self._admit()
 
-    def _admit(self, queries: Ints, names: NDArray[Any], distances: Floats) -> None:
-        """Merge contenders, which come grouped by query. Soon few pass, so only they are ranked."""
-        count = self._names.shape[1]
-        starts = np.flatnonzero(np.diff(queries, prepend=-1))
-        rows, sizes = queries[starts], np.diff(starts, append=len(queries))
-        field = np.full((len(rows), count + sizes.max()), np.inf, np.float32)
-        field[:, :count] = self._distances[rows]
-        field[:, count:][np.arange(sizes.max()) < sizes[:, None]] = distances
-        kept = field.argpartition(count - 1, axis=1)[:, :count]
-        held = np.take_along_axis(self._names[rows], np.minimum(kept, count - 1), axis=1)
-        self._names[rows] = np.where(kept < count, held, names.take(starts[:, None] + kept - count, mode="clip"))
-        self._distances[rows] = np.take_along_axis(field, kept, axis=1)
+    def _admit(self) -> None:
+        """Rank the contenders, many blocks' at once: one block has too few to be worth the calls."""
+        total, count = self._names.shape
+        leading = np.arange(total).repeat(count), self._names.ravel(), self._distances.ravel()
+        queries, names, distances = map(np.concatenate, zip(leading, *self._contenders, strict=True))
+        distances = np.abs(distances.clip(min=0))  # With no sign, a float's bits sort as it does.
+        order = (queries << 32 | distances.view(np.int32)).argsort()
+        kept = order[queries[order].searchsorted(np.arange(total))[:, None] + np.arange(count)]
+        self._names, self._distances = names[kept], distances[kept]
+        self._bounds = np.minimum(self._bounds, self._distances[:, -1])
+        self._contenders, self._waiting = [], 0
 
     def standings(self) -> tuple[NDArray[Any], Floats]:
         """Return `(queries, count)` names and squared distances, nearest first. An empty place is infinitely far."""
-        order = self._distances.argsort(axis=1, kind="stable")
-        return np.take_along_axis(self._names, order, 1), np.take_along_axis(self._distances, order, 1).clip(min=0)
+        self._admit()
+        return self._names, self._distances
 
 
 def exact_neighbours(queries: Floats, vectors: Rows, count: int) -> tuple[Ints, Floats]:

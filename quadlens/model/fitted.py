@@ -69,16 +69,29 @@ class Model:
 
     def cells(self, probe: Probe, share: float) -> Ints:
         """Return the nearest landmarks whose cells hold `share` of the collection, nearest first."""
-        return probe.order[: self.weights[probe.order].cumsum().searchsorted(share) + 1]
+        order = self._nearest_first(probe.cell_terms[None], share)[0]
+        return order[: self.weights[order].cumsum().searchsorted(share) + 1]
 
     def route(self, queries: Floats, depth: int, effort: float) -> tuple[Ints, Ints]:
         """Do what `cells` does for `(n, d)` queries at once. Return the pairs, as query rows and landmarks."""
         distances = self.codec.distances(queries)
         shares = effort * np.where(distances.min(axis=1) > self.horizon, self.far.share(depth), self.near.share(depth))
-        order = distances.argsort(axis=1)
+        order = self._nearest_first(distances, shares.max())
         weights = self.weights[order]
         rows, places = np.nonzero(weights.cumsum(axis=1) - weights < shares[:, None])
         return rows, order[rows, places]
+
+    def _nearest_first(self, distances: Floats, share: float) -> Ints:
+        """Order each row's landmarks, but no more of them than could be needed to hold `share`."""
+        most = int(self._lightest.searchsorted(share)) + 2
+        if 2 * most > len(self.tiles):
+            return distances.argsort(axis=1)
+        rows, nearest = np.arange(len(distances))[:, None], distances.argpartition(most, axis=1)[:, :most]
+        return nearest[rows, distances[rows, nearest].argsort(axis=1)]
+
+    @cached_property
+    def _lightest(self) -> Floats:
+        return np.sort(self.weights).cumsum()
 
     def project(self, vectors: Floats) -> Floats:
         """Return the `(n, 2)` map points of comparable vectors."""

@@ -38,9 +38,10 @@ class Shelves:
         for start, stop, end in zip(starts.tolist(), stops.tolist(), ends.tolist(), strict=True):
             np.vecdot(self.vectors[start:stop], point, out=costs[end - stop + start : end])
         costs += self._norms[rows]
-        best = rows[costs.argpartition(count + _SPARE)[: count + _SPARE]] if count + _SPARE < len(rows) else rows
+        last = count + _SPARE
+        best = rows[costs <= np.partition(costs, last)[last]] if last < len(rows) else rows
         distances = squared_norms(self.vectors[best] - query)
-        order = np.lexsort((best, distances))[:count]
+        order = distances.argsort(kind="stable")[:count]
         return best[order], distances[order], len(rows)
 
     def _runs(self, cells: Ints) -> tuple[Ints, Ints]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from typing import Any
 
@@ -21,7 +22,7 @@ _READS_PER_QUERY = 100
 # Scoring this many pairs of a query and a vector costs about as much as reading one.
 _PAIRS_PER_READ = 2000
 _QUERIES_AT_ONCE = 20_000
-_ROUTES_AT_ONCE = 1 << 22
+_ROUTES_AT_ONCE = 1 << 20
 _DOCUMENTS_PER_READ = 4000
 _THREADS = 4
 
@@ -77,10 +78,12 @@ def _unfiltered(
 ) -> Leaders | None:
     model = generation.model
     step = max(1, _ROUTES_AT_ONCE // len(model.tags))
-    routes = [model.route(queries[start : start + step], max(k, 10), effort) for start in range(0, len(queries), step)]
+    with sharing_cores(_THREADS), ThreadPoolExecutor(_THREADS) as pool:
+        parts = np.split(queries, range(step, len(queries), step))
+        routes = list(pool.map(partial(model.route, depth=max(k, 10), effort=effort), parts))
     asking = np.concatenate([rows + number * step for number, (rows, _) in enumerate(routes)])
     cells = np.concatenate([cells for _, cells in routes])
-    order = cells.argsort(kind="stable")
+    order = cells.astype(np.uint16).argsort(kind="stable")  # A radix sort
     needed, starts = np.unique(cells[order], return_index=True)
     if snapshot is None and model.counts[needed].sum() > _READS_PER_QUERY * len(queries):
         return None

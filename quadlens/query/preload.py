@@ -1,5 +1,6 @@
 """Copies of a collection's vectors in memory, which are used only while the engine vouches for them."""
 
+import math
 import threading
 import time
 from collections.abc import Iterator, Sequence
@@ -20,6 +21,7 @@ from quadlens.progress import log, progress
 from quadlens.query.question import Filters
 from quadlens.schemas.arrays import Floats, Ints, Json
 
+MAX_AGE = 3600
 # After catching up, rest this many times as long, so that constant writing cannot keep a client busy.
 _REST = 4
 _BYTES_BESIDES_VECTOR = 100
@@ -66,7 +68,7 @@ class Snapshot:
 
     def is_current(self, generation: Generation, filters: Sequence[Json]) -> bool:
         """Ask the engine whether these are exactly the documents that pass now."""
-        return self.fit == _fit_of(generation) and all(
+        return all(
             stamps.agree(ours, stamps.of_shard(generation, filters, shard)) for shard, ours in enumerate(self._stamps)
         )
 
@@ -93,40 +95,55 @@ class Preloads:
     def __init__(self) -> None:
         self._copies: dict[bytes, _Copy] = {}
 
-    def add(self, generation: Generation, given: Filters, filters: Sequence[Json]) -> int:
+    def add(self, generation: Generation, given: Filters, filters: Sequence[Json], max_age: float) -> int:
         """Take a snapshot, or bring one up to date, and return its size."""
+        if not 0 <= max_age <= MAX_AGE:
+            raise InputError(f"max_age is {max_age}. Give a number of seconds from 0 to {MAX_AGE}.")
         known = self._copies.get(_key(given))
         snapshot = Snapshot.take(generation, filters, known.snapshot if known else None, quiet=False)
         generation.verify()
-        self._copies[_key(given)] = _Copy(snapshot)
+        self._copies[_key(given)] = _Copy(snapshot, max_age)
         return len(snapshot.ids)
 
     def clear(self) -> None:
         """Forget every snapshot."""
         self._copies = {}
 
+    def doubt(self) -> None:
+        """Check each snapshot at its next use, whatever its age, as after a write."""
+        for copy in list(self._copies.values()):
+            copy.doubted = time.monotonic()
+
     def current(self, generation: Generation, given: Filters, filters: Sequence[Json]) -> Snapshot | None:
         """Return the filter's snapshot if it is up to date. One that is not catches up in the background."""
         copy = self._copies.get(_key(given)) if self._copies else None
-        if copy is None:
-            return None
-        snapshot = copy.snapshot
-        if snapshot.is_current(generation, filters):
-            return snapshot
-        copy.catch_up(generation, filters)
-        return None
+        return copy.current(generation, filters) if copy else None
 
 
 class _Copy:
     """The latest snapshot for one filter."""
 
-    def __init__(self, snapshot: Snapshot):
+    def __init__(self, snapshot: Snapshot, max_age: float):
         self.snapshot = snapshot
+        self.doubted = time.monotonic()
+        self._max_age = max_age
+        self._vouched = -math.inf  # When the engine last said that nothing had changed
         self._worker = threading.Thread()
         self._rests_until = 0.0
         self._lock = threading.Lock()
 
-    def catch_up(self, generation: Generation, filters: Sequence[Json]) -> None:
+    def current(self, generation: Generation, filters: Sequence[Json]) -> Snapshot | None:
+        snapshot, now = self.snapshot, time.monotonic()
+        if snapshot.fit == _fit_of(generation):
+            if self._vouched > max(now - self._max_age, self.doubted):
+                return snapshot
+            if snapshot.is_current(generation, filters):
+                self._vouched = now
+                return snapshot
+        self._catch_up(generation, filters)
+        return None
+
+    def _catch_up(self, generation: Generation, filters: Sequence[Json]) -> None:
         with self._lock:
             if not self._worker.is_alive() and time.monotonic() >= self._rests_until:
                 self._worker = threading.Thread(

@@ -77,7 +77,9 @@ class Router:
 
         if snapshot := self._snapshot_for(filters):
             in_memory = partial(self.scorer.nearest_in, snapshot, size, excluded)
-            return self.scorer.completed(self._widening(in_memory, size, depth, filters))
+            matches = self._widening(in_memory, size, depth, filters)
+            if len(completed := self.scorer.completed(matches)) == len(matches):  # Else one has just been deleted.
+                return completed
         return self._widening(in_engine, size, depth, filters)
 
     def _widening(

@@ -11,6 +11,7 @@ from quadlens import Collection, InputError
 from quadlens.indexer import bulk
 from quadlens.model.shelves import Shelves
 from quadlens.plugin.generation import Generation
+from quadlens.query import preload
 from tests.samples import clustered, cosines, ids, recall
 
 FILTERS = {None: bool, "kind:bag": lambda row: row["kind"] == "Bag", "product:p7": lambda row: row["product"] == "p7"}
@@ -163,6 +164,20 @@ def test_a_rename_across_shards_is_noticed(engine, new_collection):
     assert caught_up(collection, vector=clustered(1)[0]) == [new]
 
 
+def test_max_age_hides_only_other_clients_writes_and_only_so_long(pair, monkeypatch):
+    (writer, reader), query = pair, clustered(1, seed=5)[0]
+    reader.preload(max_age=1000)
+    before = caught_up(reader, vector=query)
+    writer.delete(before[0])
+    assert caught_up(reader, vector=query) == before
+    assert ids(reader.search(vector=query, effort=100))[:9] == before[1:], "a source cannot be fetched"
+    reader.delete(before[1])
+    assert caught_up(reader, vector=query)[:8] == before[2:]
+    writer.delete(before[2])
+    monkeypatch.setattr(preload, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 1001))
+    assert caught_up(reader, vector=query)[:7] == before[3:]
+
+
 def test_unloading_hands_searches_back(pair):
     _, reader = pair
     reader.unload()
@@ -173,6 +188,8 @@ def test_refusals(shop, engine, monkeypatch):
     collection = Collection(shop.collection.name, engine)
     with pytest.raises(InputError, match="no field 'colour'"):
         collection.preload("colour:red")
+    with pytest.raises(InputError, match="max_age is -1"):
+        collection.preload(max_age=-1)
     assert collection.preload("price:<0") == 0
     assert collection.search(like="0", filter="price:<0").hits == []
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1_000_000))
