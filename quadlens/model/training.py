@@ -1,5 +1,7 @@
 """Fitting a model to a collection's vectors."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import numpy as np
 
 from quadlens.model.calibration import DEPTHS, Reach
@@ -8,6 +10,7 @@ from quadlens.model.exact import Rows, exact_neighbours
 from quadlens.model.fitted import Model, cell_weights
 from quadlens.model.landmarks import landmark_count, nearest
 from quadlens.model.layout import lay_out
+from quadlens.model.threads import sharing_cores
 from quadlens.schemas.arrays import Floats
 from quadlens.schemas.vectors import comparable
 
@@ -38,20 +41,25 @@ def fit(vectors: Rows, *, size: int | None = None, descriptions: Floats | None =
     codec = Codec.fit(sample, vectors.metric, min(landmarks, len(sample)), random)
     counts = np.bincount(nearest(sample, codec.landmarks)[0][:, 0], copies, len(codec.landmarks))
     counts = counts * size / counts.sum()
-    tiles = lay_out(codec.landmarks, seed)
     if not held_out:
         whole = Reach(np.ones(len(DEPTHS)), 2 * SMALL)
-        return Model(codec, tiles, counts, whole, whole, horizon=np.inf)
+        return Model(codec, lay_out(codec.landmarks, seed), counts, whole, whole, horizon=np.inf)
 
     near, _ = _distinct(vectors, chosen[:held_out])
     far = _analogies(near, vectors, random) if descriptions is None else descriptions
+    with sharing_cores(2), ThreadPoolExecutor(1) as pool:  # A seeded UMAP uses one core.
+        calibration = pool.submit(_calibrate, codec, cell_weights(counts), near, far, vectors)
+        return Model(codec, lay_out(codec.landmarks, seed), counts, *calibration.result())
+
+
+def _calibrate(codec: Codec, weights: Floats, near: Floats, far: Floats, vectors: Rows) -> tuple[Reach, Reach, float]:
+    """Return the reach of near queries, that of far ones, and the horizon between them."""
     truth, _ = exact_neighbours(np.vstack([near, far]), vectors, DEPTHS[-1] + 1)
-    weights = cell_weights(counts)
     near_reach = Reach.measure(codec, weights, near, truth[: len(near), 1:], vectors)  # Each finds itself first.
     far_reach = Reach.measure(codec, weights, far, truth[len(near) :], vectors)
     far_reach = Reach(np.maximum(far_reach.shares, near_reach.shares), max(far_reach.window, near_reach.window))
     horizon = float(np.quantile(codec.nearest(near)[1][:, 0], 0.995))
-    return Model(codec, tiles, counts, near_reach, far_reach, horizon)
+    return near_reach, far_reach, horizon
 
 
 def _distinct(vectors: Rows, rows: np.typing.NDArray[np.intp]) -> tuple[Floats, Floats]:

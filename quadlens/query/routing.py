@@ -73,7 +73,10 @@ class Router:
     def _by_landmarks(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[str]) -> list[Match]:
         def in_engine(shortlist: Shortlist) -> Scored:
             values = [self._generation.cell_field] if filters else []
-            return self.scorer.nearest(self._selection(shortlist.cells, filters, excluded), size, shortlist, *values)
+            selection = self._selection(shortlist.cells, filters, excluded)
+            matches = self._session.reader.recent_count(filters) if filters else self._model.size
+            # Codes are of no use where the shortlist has room for every match.
+            return self.scorer.nearest(selection, size, shortlist if matches > shortlist.window else None, *values)
 
         if snapshot := self._snapshot_for(filters):
             in_memory = partial(self.scorer.nearest_in, snapshot, size, excluded)
