@@ -10,6 +10,8 @@ from tests import engines
 BENCHMARKS = {
     "fashion": lambda engine: search.run(engine, datasets.fashion()),
     "sift": lambda engine: search.run(engine, datasets.sift()),
+    "patches": lambda engine: search.run(engine, datasets.patches()),
+    "elasticsearch": lambda _: search.run_on_elasticsearch(datasets.fashion()),
     "descriptions": descriptions.run,
     "sizes": scale.sizes,
     "growth": scale.growth,

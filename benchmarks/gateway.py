@@ -2,53 +2,30 @@
 
 import base64
 import io
-import json
 import random
 import subprocess
 import tempfile
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from functools import partial
-from http.client import HTTPConnection, HTTPException
+from http.client import HTTPException
 from pathlib import Path
 from statistics import median
-from urllib.parse import urlsplit
 
 import numpy as np
-import orjson
 import psutil
 from PIL import Image
 
 from benchmarks import report
-from benchmarks.scale import QUADLENS
+from benchmarks.clients import QUADLENS, Caller, serving
+from benchmarks.race import rate
 from quadlens import Collection
 from quadlens.cli.demo import SAMPLE
 from quadlens.plugin.connection import Engine
 
 CLIENTS = 16
 SECONDS = 60
-
-
-class Caller:
-    """Sends searches, on one kept connection for each thread."""
-
-    def __init__(self, url: str, index: str):
-        self._host, self._path = urlsplit(url).netloc, f"/{index}/_search"
-        self._local = threading.local()
-
-    def __call__(self, body: dict) -> list[str]:
-        """Return the hits' ids. Raises `HTTPException` for anything but a 200 with hits."""
-        connection = vars(self._local).pop("connection", None) or HTTPConnection(self._host, timeout=120)
-        connection.request("POST", self._path, orjson.dumps(body))
-        reply = connection.getresponse()
-        hits = orjson.loads(reply.read()).get("hits", {}).get("hits")
-        self._local.connection = connection
-        if reply.status != 200 or not hits:
-            raise HTTPException(f"status {reply.status}, no hits")
-        return [hit["_id"] for hit in hits]
 
 
 def run(engine: Engine) -> None:
@@ -58,7 +35,7 @@ def run(engine: Engine) -> None:
     ids = collection.select(filter={"match_all": {}})
     where = ["--index", collection.name, "--json", "--url", engine.url]
     embedding = {kind: partial(_fresh_search, kind) for kind in ("image", "describe")}
-    with _serving(where) as (server, address):
+    with serving(where) as (server, address):
         ask = Caller(address, collection.name)
         rows = [*_added_time(collection, ask, ids, SECONDS / 3)]
         rows += _load(ask, {"id": partial(_by_id, ids), "nested": partial(_nested, ids), **embedding}, server, SECONDS)
@@ -69,15 +46,6 @@ def run(engine: Engine) -> None:
             rows.append([f"`quadlens search --{kind}`, whole process, s", _command(kind, where, runs=7)])
     report.publish("gateway", ["Measure", "Result"], rows)
     collection.drop()
-
-
-@contextmanager
-def _serving(where: list[str]) -> Iterator[tuple[psutil.Process, str]]:
-    with subprocess.Popen([*QUADLENS, "serve", "--port", "0", *where], stdout=subprocess.PIPE) as server:
-        try:
-            yield psutil.Process(server.pid), json.loads(server.stdout.readline())["url"]
-        finally:
-            server.terminate()
 
 
 def _added_time(collection: Collection, ask: Caller, ids: list[str], seconds: float) -> list:
@@ -128,21 +96,7 @@ def _load(ask: Caller, makers: dict[str, Callable[[], dict]], server: psutil.Pro
 
 def _batching(ask: Caller, make: Callable[[], dict], seconds: float) -> str:
     """Return the searches a second with one client, and with all. Embeddings run on one thread either way."""
-
-    def client(end: float) -> int:
-        count = 0
-        while time.monotonic() < end:
-            ask(make())
-            count += 1
-        return count
-
-    rates = []
-    for clients in (1, CLIENTS):
-        start = time.monotonic()
-        with ThreadPoolExecutor(clients) as pool:
-            count = sum(pool.map(client, [start + seconds] * clients))
-        rates.append(f"{count / (time.monotonic() - start):.1f}")
-    return ", ".join(rates)
+    return ", ".join(f"{rate(lambda: ask(make()), clients, seconds):.1f}" for clients in (1, CLIENTS))
 
 
 def _command(kind: str, where: list[str], runs: int) -> float:

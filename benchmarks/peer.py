@@ -1,4 +1,6 @@
-"""The peer: OpenSearch's own HNSW (the k-NN plugin's Lucene engine), set up for speed."""
+"""The peers: the engines' own HNSW, set up for speed."""
+
+from abc import ABC, abstractmethod
 
 import numpy as np
 import orjson
@@ -6,31 +8,42 @@ import orjson
 from quadlens.indexer import bulk
 from quadlens.plugin.connection import Engine
 
+# Stored fields are compressed in blocks, so an id is quicker to get from doc values.
+_IDS_ONLY = {"size": 10, "stored_fields": "_none_", "docvalue_fields": ["row"]}
 
-class Hnsw:
-    """One shard with the plugin's default graph, reached through the same client as quadlens."""
+
+class Peer(ABC):
+    """One shard with the engine's default graph, reached through the same client as quadlens."""
+
+    label = "HNSW"
+    settings = (10, 16, 25, 40, 70, 120, 220, 400)  # The candidates kept while walking the graph
 
     def __init__(self, engine: Engine, name: str, dimension: int, metric: str):
         self._engine = engine
         self.name = name
         self._is_cosine = metric == "cosine"  # Unit vectors under inner product are quicker than cosine.
-        method = {"name": "hnsw", "engine": "lucene", "space_type": "innerproduct" if self._is_cosine else "l2"}
-        vector = {"type": "knn_vector", "dimension": dimension, "method": method}
-        settings = {"index.knn": True, "number_of_shards": 1, "number_of_replicas": 0, "refresh_interval": -1}
+        vector, settings = self._definition(dimension)
+        settings |= {"number_of_shards": 1, "number_of_replicas": 0, "refresh_interval": -1}
         properties = {"vector": vector, "label": {"type": "double"}, "row": {"type": "double"}}
         engine.request("PUT", f"/{name}", {"settings": settings, "mappings": {"properties": properties}})
+
+    @abstractmethod
+    def _definition(self, dimension: int) -> tuple[dict, dict]:
+        """Return the vector's mapping and the index's settings."""
+
+    @abstractmethod
+    def _query(self, vector: np.ndarray, candidates: int, filtering: dict) -> dict:
+        """Return the part of a search that finds the top 10."""
 
     def add(self, vectors: np.ndarray, rows: list[dict]) -> None:
         """Write the vectors with concurrent bulk requests, and make them searchable."""
 
         def send(start: int) -> None:
             pairs = zip(self._prepared(vectors[start : start + 2000]), rows[start : start + 2000], strict=True)
-            lines = [
-                (bulk.action("index", {"_id": str(row["row"])}), row | {"vector": vector}) for vector, row in pairs
+            items = [
+                bulk.action("index", {"_id": str(row["row"])}) + _line(row | {"vector": one}) for one, row in pairs
             ]
-            if refusals := bulk.send(
-                self._engine, self.name, [head + _line(body) for head, body in lines], is_alias=False
-            ):
+            if refusals := bulk.send(self._engine, self.name, items, is_alias=False):
                 raise next(iter(refusals.values()))
 
         list(bulk.concurrently(send, range(0, len(vectors), 2000)))
@@ -45,22 +58,54 @@ class Hnsw:
 
         def send(some: np.ndarray) -> list[dict]:
             body = b"".join(b"{}\n" + _line(self._body(query, candidates, None)) for query in some)
-            trimmed = {"filter_path": "responses.hits.hits._id"}
+            trimmed = {"filter_path": "responses.hits.hits.fields"}
             return self._engine.request("POST", f"/{self.name}/_msearch", body, params=trimmed)["responses"]
 
         batches = np.array_split(queries, len(queries) // 200 + 1)
         return [_ids(reply) for replies in bulk.concurrently(send, batches) for reply in replies]
 
     def _body(self, query: np.ndarray, candidates: int, filter: dict | None) -> dict:
-        knn = {"vector": self._prepared(query), "k": 10, "method_parameters": {"ef_search": candidates}}
-        return {
-            "size": 10,
-            "_source": False,
-            "query": {"knn": {"vector": knn | ({"filter": filter} if filter else {})}},
-        }
+        return _IDS_ONLY | self._query(self._prepared(query), candidates, {"filter": filter} if filter else {})
 
     def _prepared(self, vectors: np.ndarray) -> np.ndarray:
         return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True) if self._is_cosine else vectors
+
+
+class LuceneHnsw(Peer):
+    """OpenSearch's k-NN plugin, with its Lucene engine."""
+
+    def _definition(self, dimension: int) -> tuple[dict, dict]:
+        method = {"name": "hnsw", "engine": "lucene", "space_type": "innerproduct" if self._is_cosine else "l2"}
+        return {"type": "knn_vector", "dimension": dimension, "method": method}, {"index.knn": True}
+
+    def _query(self, vector: np.ndarray, candidates: int, filtering: dict) -> dict:
+        knn = {"vector": vector, "k": 10, "method_parameters": {"ef_search": candidates}}
+        return {"query": {"knn": {"vector": knn | filtering}}}
+
+
+class DenseHnsw(Peer):
+    """Elasticsearch's `dense_vector`."""
+
+    label = "hnsw"
+
+    def _definition(self, dimension: int) -> tuple[dict, dict]:
+        similarity = "dot_product" if self._is_cosine else "l2_norm"
+        vector = {"type": "dense_vector", "dims": dimension, "similarity": similarity}
+        return vector | {"index_options": {"type": self.label}}, {}
+
+    def _query(self, vector: np.ndarray, candidates: int, filtering: dict) -> dict:
+        knn = {"field": "vector", "query_vector": vector, "k": 10, "num_candidates": candidates}
+        return {"query": {"knn": knn | filtering}}
+
+
+class DenseBbq(DenseHnsw):
+    """The same with one bit a dimension. Rescoring is swept with the candidates: it takes half of them."""
+
+    label = "bbq_hnsw"
+
+    def _query(self, vector: np.ndarray, candidates: int, filtering: dict) -> dict:
+        rescoring = {"rescore_vector": {"oversample": min(max(candidates / 20, 1.5), 9.9)}}
+        return super()._query(vector, candidates, filtering | rescoring)
 
 
 def _line(body: dict) -> bytes:
@@ -68,4 +113,4 @@ def _line(body: dict) -> bytes:
 
 
 def _ids(reply: dict) -> list[str]:
-    return [hit["_id"] for hit in reply["hits"]["hits"]]
+    return [str(int(hit["fields"]["row"][0])) for hit in reply["hits"]["hits"]]

@@ -12,9 +12,9 @@ import numpy as np
 from PIL import Image, ImageChops
 
 from benchmarks import datasets
-from benchmarks.peer import Hnsw
+from benchmarks.clients import QUADLENS
+from benchmarks.peer import LuceneHnsw
 from benchmarks.report import PAGE, publish, seconds
-from benchmarks.scale import QUADLENS
 from quadlens import Collection
 from quadlens.plugin.connection import Engine, connect
 
@@ -71,7 +71,7 @@ def index_as_usual(url: str, name: str, folder: str, saved: str) -> None:
     loader = torch.utils.data.DataLoader(files, BATCH, num_workers=os.cpu_count(), collate_fn=collate)
     with torch.inference_mode():
         vectors = torch.cat([model(pixel_values=pixels).pooler_output for pixels in loader]).numpy()
-    Hnsw(connect(url), name, vectors.shape[1], "cosine").add(vectors, [{"row": row} for row in range(len(files))])
+    LuceneHnsw(connect(url), name, vectors.shape[1], "cosine").add(vectors, [{"row": row} for row in range(len(files))])
     np.save(saved, vectors)
 
 

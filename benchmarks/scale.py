@@ -12,14 +12,14 @@ import numpy as np
 import psutil
 
 from benchmarks import datasets
+from benchmarks.clients import QUADLENS, Caller, serving
+from benchmarks.race import race
 from benchmarks.replay import Replay, write_pictures
 from benchmarks.report import publish, seconds
-from benchmarks.search import race
 from benchmarks.truth import Truth
 from quadlens import Collection
 from quadlens.plugin.connection import Engine
 
-QUADLENS = [sys.executable, "-m", "quadlens", "--quiet"]
 SIZES = (10_000, 100_000, 1_000_000)
 FILES = 70_000
 _RERUN = "from benchmarks.scale import index_files; import sys; index_files(*sys.argv[1:])"
@@ -63,18 +63,19 @@ def growth(engine: Engine) -> None:
 
 
 def commands(engine: Engine) -> None:
-    """Time whole processes, against a collection of 70,000 files."""
+    """Time a search through each interface, and other whole processes, against a collection of 70,000 files."""
     with tempfile.TemporaryDirectory() as folder:
         write_pictures(Path(folder), FILES)
         collection = index_files(engine.url, folder)
-        like = [*QUADLENS, "search", "--like", "0/1.png", "--url", engine.url, "--index", collection.name]
+        where = ["--url", engine.url, "--index", collection.name]
         timed = [
+            ("`quadlens search --like`", [*QUADLENS, "search", "--like", "0/1.png", *where], 15),
             ("`quadlens --help`", [*QUADLENS, "--help"], 15),
-            ("`quadlens search --like`", like, 15),
             (f"Indexing {FILES:,} unchanged files again", [sys.executable, "-c", _RERUN, engine.url, folder], 3),
         ]
-        rows = [[name, f"{median(_quietly(command) for _ in range(runs)):.2f}"] for name, command, runs in timed]
-    publish("commands", ["Whole process", "Median seconds"], rows)
+        rows = _by_id(collection, where)
+        rows += [[name, f"{1000 * median(_quietly(line) for _ in range(runs)):,.0f}"] for name, line, runs in timed]
+    publish("commands", ["Work", "Median ms"], rows)
     collection.drop()
 
 
@@ -86,6 +87,19 @@ def index_files(url: str, folder: str) -> Collection:
     if report.added + report.unchanged != FILES:
         raise RuntimeError(f"Expected {FILES} files: {report}")
     return collection
+
+
+def _by_id(collection: Collection, where: list[str]) -> list[list[str]]:
+    ids = [f"{row // 1000}/{row}.png" for row in range(0, FILES, 100)]
+    with serving([*where, "--json"]) as (_, address):
+        ask = Caller(address, collection.name)
+        ways = {
+            "`Collection.search(like=...)`": lambda id: collection.search(like=id),
+            "`similar_image` by id, through the gateway": lambda id: ask({"query": {"similar_image": {"id": id}}}),
+        }
+        askers = [lambda number, way=way: way(ids[number]) and [] for way in ways.values()]
+        *_, outcomes = (race(askers, [np.zeros(1)] * len(ids)) for _ in range(3))  # The first two warm up.
+    return [[name, f"{outcome.median:.2f}"] for name, outcome in zip(ways, outcomes, strict=True)]
 
 
 def _measure(collection: Collection, queries: np.ndarray, truth: Truth):

@@ -119,6 +119,7 @@ def elasticsearch(version=ELASTICSEARCH_9, *, secure=False, settings=None, heap=
         chosen = {**ELASTICSEARCH_SETTINGS, **paths, "network.host": host, "http.port": port, **security}
         files["elasticsearch.yml"] = json.dumps({**chosen, **(settings or {})})
         files["jvm.options"] = f"-Xms{heap}\n-Xmx{heap}\n-XX:+UseG1GC\n-Djava.io.tmpdir={folder / 'tmp'}\n"
+        files["jvm.options"] += "--add-modules=jdk.incubator.vector\n"  # As Elastic ships it; native k-NN needs it.
         files["log4j2.properties"] = launcher.LOGGING
         for name, text in files.items():
             launcher.write_config(folder / "config" / name, text)
