@@ -118,18 +118,19 @@ class Contest:
 
     def memory(self) -> Iterator[Row]:
         """Count the bytes that queries scan, less full vectors that only rescore. Only Elasticsearch tells them."""
-        (size, dimension), sizes = self._data.vectors.shape, {}
-        for one in self._writers:
-            usage = self._engine.request("POST", f"/{one.name}/_disk_usage", params={"run_expensive_tasks": True})
-            (fields,) = (index["fields"] for name, index in usage.items() if name != "_shards")
-            scanned = [
-                field
-                for name, field in fields.items()
-                if name.startswith(("vector", "quadlens.cell_", "quadlens.code_"))
-            ]
-            sizes[one.label] = sum(field["total_in_bytes"] for field in scanned) / size
-        sizes["bbq_hnsw"] -= 4 * dimension
-        yield Row("Memory that queries need, bytes for each vector", sizes)
+        send, name = self._engine.request, self._plain.name
+        usage = send("POST", f"/{name}/_disk_usage", params={"run_expensive_tasks": True})
+        (fields,) = (index["fields"] for index in usage.values() if "fields" in index)
+        scanned = (field for name, field in fields.items() if name.startswith(("quadlens.cell_", "quadlens.code_")))
+        sizes = {self._plain.label: sum(field["total_in_bytes"] for field in scanned)}
+        for peer in self.peers:
+            files = send("GET", f"/{peer.name}/_stats/dense_vector")["_all"]["total"]["dense_vector"]["off_heap"]
+            sizes[peer.label] = files["total_vex_size_bytes"] + (
+                files["total_veb_size_bytes"] or files["total_vec_size_bytes"]
+            )
+        yield Row(
+            "Memory for each vector, bytes", {label: size / len(self._data.vectors) for label, size in sizes.items()}
+        )
 
     def single(self) -> Iterator[Row]:
         """Compare unfiltered queries at equal recall."""

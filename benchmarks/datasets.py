@@ -77,9 +77,8 @@ def sift() -> Dataset:
 
 def patches() -> Dataset:
     """DINOv2's patch tokens of pieces of wallpapers, labelled by the wallpaper. Nothing was tuned on these."""
-    vectors = cached("patches", _patch_tokens)
-    labels = np.arange(len(vectors)) * len(wallpapers()) // len(vectors) % 10
-    return _split("patches", "cosine", vectors, labels, HELD_OUT)
+    table = cached("patches", _patch_tokens)
+    return _split("patches", "cosine", table[:, 1:], table[:, 0].astype(int) % 10, HELD_OUT)
 
 
 def clipart() -> Dataset:
@@ -162,18 +161,22 @@ def _sift_descriptors() -> np.ndarray:
 
 
 def _patch_tokens() -> np.ndarray:
+    """Return rows of a wallpaper's number and a token."""
     import torch
     from transformers import AutoImageProcessor, AutoModel
 
     model, prepare = AutoModel.from_pretrained(DINO).eval(), AutoImageProcessor.from_pretrained(DINO)
     random, tokens = np.random.default_rng(0), []
-    for path in wallpapers():
+    for number, path in enumerate(wallpapers()):
         picture = Image.open(path).convert("RGB")
         corners = random.uniform(0, 0.7, (PIECES_PER_WALLPAPER, 2))
         pieces = [picture.crop((np.append(at, at + 0.3) * (picture.size * 2)).round().tolist()) for at in corners]
-        with torch.inference_mode():
-            tokens.append(model(**prepare(pieces, return_tensors="pt")).last_hidden_state[:, 1:].flatten(0, 1))
-    return torch.cat(tokens).numpy()
+        # Blank pieces all give the same tokens, and ties leave no true top 10.
+        if pieces := [piece for piece in pieces if np.asarray(piece.convert("L")).std() > 2]:
+            with torch.inference_mode():
+                patches = model(**prepare(pieces, return_tensors="pt")).last_hidden_state[:, 1:].flatten(0, 1)
+            tokens.append(np.insert(patches.numpy(), 0, number, axis=1))
+    return np.concatenate(tokens)
 
 
 Piece = tuple[Path, tuple[float, float, float] | None]

@@ -183,7 +183,7 @@ class Collection:
         def search_all(reader: Reader) -> list[Result]:
             queries, filters = checked_queries(matrix, reader.generation.manifest), reader.columns.filters(filter)
             with blaming(filters):
-                snapshot = self._preloads.current(reader.generation, filter, filters)
+                snapshot = self._preloads.current(reader.generation, filters)
                 return search_many(reader, queries, k, filters, effort, source, search_one, snapshot)
 
         return self.read(search_all)
@@ -197,7 +197,7 @@ class Collection:
         def load(reader: Reader) -> int:
             filters = reader.columns.filters(filter)
             with blaming(filters):
-                return self._preloads.add(reader.generation, filter, filters, max_age)
+                return self._preloads.add(reader.generation, filters, max_age)
 
         return self.read(load)
 

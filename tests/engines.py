@@ -107,7 +107,7 @@ def opensearch_cluster(size=3, *, settings=None, heap="512m"):
 
 
 @contextmanager
-def elasticsearch(version=ELASTICSEARCH_9, *, secure=False, settings=None, heap="1g"):
+def elasticsearch(version=ELASTICSEARCH_9, *, secure=False, heap="1g"):
     """Yield one Elasticsearch node, with TLS and logins if `secure`."""
     program = _elasticsearch_home(version)
     host, port = launcher.free_address()
@@ -117,7 +117,7 @@ def elasticsearch(version=ELASTICSEARCH_9, *, secure=False, settings=None, heap=
         paths = {"path.data": str(folder / "data"), "path.logs": str(folder / "logs")}
         security, files = _security(host, basic_auth) if secure else ({}, {})
         chosen = {**ELASTICSEARCH_SETTINGS, **paths, "network.host": host, "http.port": port, **security}
-        files["elasticsearch.yml"] = json.dumps({**chosen, **(settings or {})})
+        files["elasticsearch.yml"] = json.dumps(chosen)
         files["jvm.options"] = f"-Xms{heap}\n-Xmx{heap}\n-XX:+UseG1GC\n-Djava.io.tmpdir={folder / 'tmp'}\n"
         files["jvm.options"] += "--add-modules=jdk.incubator.vector\n"  # As Elastic ships it; native k-NN needs it.
         files["log4j2.properties"] = launcher.LOGGING

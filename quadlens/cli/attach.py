@@ -6,10 +6,9 @@ from typing import Any
 import click
 
 from quadlens.cli.index import print_report
-from quadlens.cli.options import Numbers, json_option, url_option
+from quadlens.cli.options import json_option, picture_options, url_option
 from quadlens.cli.output import print_json
 from quadlens.indexer.attach.limits import DEFAULT_DOWNLOAD_BYTES, DEFAULT_DOWNLOAD_SECONDS
-from quadlens.vision.recipe import DEFAULT_MAX_PIXELS
 
 
 @click.command()
@@ -36,18 +35,8 @@ from quadlens.vision.recipe import DEFAULT_MAX_PIXELS
     show_default=True,
     help="Skip slower downloads.",
 )
-@click.option(
-    "--model", metavar="NAME", help="siglip2 (the default), dinov2, resnet18, classic, a hub name or a folder."
-)
+@picture_options
 @click.option("--metric", type=click.Choice(["cosine", "l2"]), help="For --vector-field.  [default: cosine]")
-@click.option("--channels", type=Numbers(int), metavar="C[,C,C]", help="The channels to look at, counted from 0.")
-@click.option("--symmetric", is_flag=True, default=None, help="Ignore turns and flips, at 8 times the work.")
-@click.option(
-    "--thumbnails/--no-thumbnails", default=None, help="Whether small pictures enter the cluster.  [default: on]"
-)
-@click.option(
-    "--max-pixels", type=click.IntRange(1), metavar="N", default=DEFAULT_MAX_PIXELS, help="Skip larger pictures."
-)
 @click.option("--undo", is_flag=True, help="Remove what quadlens added.")
 @click.option("--index", metavar="NAME", help="The index, in place of the argument.")
 @url_option

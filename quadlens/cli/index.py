@@ -6,9 +6,8 @@ from typing import TYPE_CHECKING, Any
 import click
 from click.core import ParameterSource
 
-from quadlens.cli.options import Numbers, on_collection, shards_option
+from quadlens.cli.options import on_collection, picture_options, shards_option
 from quadlens.cli.output import plain, print_json
-from quadlens.vision.recipe import DEFAULT_MAX_PIXELS
 
 if TYPE_CHECKING:
     from quadlens.collection import Collection
@@ -23,22 +22,12 @@ _SHOWN_SKIPS = 20
     "--vectors", type=Path, metavar="FILE.npy", help="Index your own vectors, a row each, in place of a folder."
 )
 @click.option("--metadata", type=Path, metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, joined by a path column.")
-@click.option(
-    "--model", metavar="NAME", help="siglip2 (the default), dinov2, resnet18, classic, a hub name or a folder."
-)
+@picture_options
 @click.option("--metric", type=click.Choice(["cosine", "l2"]), help="For --vectors.  [default: cosine]")
 @click.option("--prune", is_flag=True, help="Remove the pictures whose files are gone, and the fields of lost rows.")
 @click.option("--force", is_flag=True, help="Prune even if most of the files or rows are gone.")
 @click.option("--frames", type=click.Choice(["first", "all"]), default="first", help="Which pages of a file to index.")
-@click.option("--channels", type=Numbers(int), metavar="C[,C,C]", help="The channels to look at, counted from 0.")
-@click.option("--symmetric", is_flag=True, default=None, help="Ignore turns and flips, at 8 times the work.")
-@click.option(
-    "--thumbnails/--no-thumbnails", default=None, help="Whether small pictures enter the cluster.  [default: on]"
-)
 @click.option("--gps", is_flag=True, help="Store where each photo was taken.")
-@click.option(
-    "--max-pixels", type=click.IntRange(1), metavar="N", default=DEFAULT_MAX_PIXELS, help="Skip larger pictures."
-)
 @click.option("--shard", metavar="I/N", help="Take part I of N, from 0, while other processes take the rest.")
 @shards_option
 @on_collection

@@ -51,7 +51,7 @@ def delete(
     if everything:
         if not yes:
             with suppress(NotFound):  # Only its records can be left, as when its index was deleted by hand.
-                documents = collection.read(lambda reader: reader.generation.count({"match_all": {}}))
+                documents = collection.read(lambda reader: reader.generation.count())
                 click.confirm(f"Delete {collection.name} and its {documents:,} documents?", abort=True, err=True)
         collection.drop()
         outcome, said = {"dropped": collection.name}, "deleted"

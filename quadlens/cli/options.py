@@ -7,6 +7,8 @@ from typing import Any
 
 import click
 
+from quadlens.vision.recipe import DEFAULT_MAX_PIXELS
+
 DEFAULT_COLLECTION = "images"
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
@@ -35,6 +37,34 @@ def on_collection(command: Callable[..., None]) -> Callable[..., None]:
         command(Collection(index, url), **options)
 
     return with_collection
+
+
+def picture_options(command: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say how pictures are read and embedded."""
+    options = [
+        click.option(
+            "--model", metavar="NAME", help="siglip2 (the default), dinov2, resnet18, classic, a hub name or a folder."
+        ),
+        click.option(
+            "--channels", type=Numbers(int), metavar="C[,C,C]", help="The channels to look at, counted from 0."
+        ),
+        click.option("--symmetric", is_flag=True, default=None, help="Ignore turns and flips, at 8 times the work."),
+        click.option(
+            "--thumbnails/--no-thumbnails",
+            default=None,
+            help="Whether small pictures enter the cluster.  [default: on]",
+        ),
+        click.option(
+            "--max-pixels",
+            type=click.IntRange(1),
+            metavar="N",
+            default=DEFAULT_MAX_PIXELS,
+            help="Skip larger pictures.",
+        ),
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 class Weighted(click.ParamType[tuple[str, float]]):

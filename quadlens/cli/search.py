@@ -43,7 +43,7 @@ STRATEGIES = ["landmark", "window", "distance", "exact"]
 @click.option("--effort", type=float, default=1.0, show_default=True, help="More finds more, and takes longer.")
 @click.option("--explain", is_flag=True, help="Show what the search did.")
 @click.option("--html", type=Path, metavar="FILE", help="Also write a contact sheet.")
-@click.option("--print-query", is_flag=True, help="Print the request for Dev Tools, and send nothing.")
+@click.option("--print-query", is_flag=True, help="Print the request for Dev Tools, in place of searching.")
 @on_collection
 def search(collection: "Collection", html: Path | None, print_query: bool, as_json: bool, **options: Any) -> None:
     """Find pictures by example, description, text and filter.

@@ -19,7 +19,7 @@ from quadlens.model.exact import Rows
 from quadlens.model.fitted import Model
 from quadlens.plugin import models
 from quadlens.plugin.connection import Engine
-from quadlens.plugin.generation import Generation
+from quadlens.plugin.generation import MAX_SHARDS, Generation
 from quadlens.plugin.spool import spooled
 from quadlens.progress import log
 from quadlens.schemas import fields
@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 MAX_FITTED = 2_000_000
 _DOCUMENTS_PER_SHARD = 10_000_000
-_MAX_SHARDS = 1024
 
 
 def fit(engine: Engine, draft: Manifest, vectors: Rows, size: int, custom: "Embedder | None") -> tuple[Manifest, Model]:
@@ -74,8 +73,8 @@ def shard_count(documents: int) -> int:
 
 def check_shard_count(shards: int | None) -> None:
     """Refuse a number of shards that the engine would, before any work is done."""
-    if shards is not None and shards not in range(1, _MAX_SHARDS + 1):
-        raise InputError(f"shards is {shards!r}. Give a whole number from 1 to {_MAX_SHARDS:,}.")
+    if shards is not None and shards not in range(1, MAX_SHARDS + 1):
+        raise InputError(f"shards is {shards!r}. Give a whole number from 1 to {MAX_SHARDS:,}.")
 
 
 def index_definition(manifest: Manifest, mappings: Json, settings: Json) -> Json:

@@ -3,7 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, get_args
+from typing import TYPE_CHECKING, Any
 
 from numpy.typing import NDArray
 
@@ -40,8 +40,7 @@ def add_vectors(
     matrix = _checked_matrix(matrix)
     default = target.existing.manifest.metric if target.existing else "cosine"
     draft = Manifest(target.name, "", "", metric or default, matrix.shape[1])
-    if draft.metric not in get_args(Metric):
-        raise InputError(f"There is no metric {metric!r}. Choose cosine or l2.")
+    vectors.check_metric(draft.metric)
     if target.existing:
         _check_fits(target.existing.manifest, draft)
     rows = Rows(matrix, draft.metric)

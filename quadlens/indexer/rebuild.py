@@ -23,7 +23,6 @@ from quadlens.schemas.manifest import Manifest, data_index
 
 _RECORD = "rebuild"
 _WRITE_BLOCK = "index.blocks.write"
-_EVERYTHING: Json = {"match_all": {}}
 # Settings that the engine gave the old index, and that a new one refuses or must not share
 _NOT_INHERITED = tuple(
     f"index.{name}"
@@ -64,7 +63,7 @@ def rebuild(old: Generation, manifest: Manifest, model: Model, lease: Lease, sha
             copier.catch_up()
         engine.request("PUT", path(index, "_settings"), {name: settings.get(name) for name in suspended})
         engine.request("POST", path(index, "_refresh"))
-        copied, original = replace(old, name=index, index=index).count(_EVERYTHING), old.count(_EVERYTHING)
+        copied, original = replace(old, name=index, index=index).count(), old.count()
         if copied != original:
             raise EngineError(f"The refit copied {copied:,} of {original:,} documents, and was undone. Run it again.")
         lease.confirm()
@@ -167,12 +166,12 @@ class _Copier:
         checkpoint = self._checkpoint()
         old.refresh()
         self._copy_mappings()
-        since = {"range": {"_seq_no": {"gt": self._copied_through}}} if self._copied_through >= 0 else _EVERYTHING
+        since = {"range": {"_seq_no": {"gt": self._copied_through}}} if self._copied_through >= 0 else {"match_all": {}}
         pages = old.scan({"query": since, "seq_no_primary_term": True})
         for count in bulk.concurrently(self._copy, map(self._unseen, pages)):
             advance(count)
         self._copied_through = checkpoint
-        if self._versions.execute("SELECT count(*) FROM copied").fetchone()[0] != old.count(_EVERYTHING):
+        if self._versions.execute("SELECT count(*) FROM copied").fetchone()[0] != old.count():
             self._copy_deletions()
 
     def _checkpoint(self) -> int:

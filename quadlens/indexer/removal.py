@@ -1,9 +1,8 @@
 """Deleting documents, or a whole collection."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 
-from quadlens.errors import EngineError, InputError, NotFound
+from quadlens.errors import InputError, NotFound
 from quadlens.indexer import sources, template
 from quadlens.indexer.lease import Lease
 from quadlens.indexer.ledger import delete_index
@@ -67,8 +66,7 @@ def drop(target: Target) -> None:
                 raise InputError(f"quadlens did not create the index {generation.index}, so delete it yourself.")
             delete_index(target.engine, generation.index)
         models.discard_others(target.engine, target.name, set())
-        with suppress(EngineError):  # An account without the cluster privilege leaves a template that holds no data.
-            template.remove(target.ledger)
+        template.discard(target.ledger)
     delete_index(target.engine, target.ledger.index)
 
 

@@ -23,7 +23,7 @@ def status(generation: Generation) -> Json:
         "fingerprint": manifest.fingerprint,
         "metric": manifest.metric,
         "dimension": manifest.dimension,
-        "documents": generation.count({"match_all": {}}),
+        "documents": generation.count(),
         **({"field": field, "unindexed": count_unindexed(generation, field)} if field else {}),
         "bytes": _size(generation),
         **asdict(health),

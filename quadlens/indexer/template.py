@@ -5,6 +5,7 @@ A document's cell names a row in a table of neighbouring cells, and its stored v
 
 import json
 from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
@@ -52,7 +53,7 @@ _SOURCE = """{
 }"""
 
 
-def install(generation: Generation, effort: float = 1.0) -> str:
+def install(generation: Generation, effort: float) -> str:
     """Store the template and its table, and return its id. This takes the cluster privilege `manage`."""
     if not 0 < effort < np.inf:
         raise InputError(f"effort is {effort}. Give a number above 0.")
@@ -88,6 +89,12 @@ def remove(ledger: Ledger) -> bool:
                 raise
         ledger.change(_RECORD, lambda _: {})
     return bool(record)
+
+
+def discard(ledger: Ledger) -> None:
+    """Delete the template of a collection that is going. Without the cluster privilege it stays, and holds no data."""
+    with suppress(EngineError):
+        remove(ledger)
 
 
 def _table(model: Model, effort: float) -> Iterator[tuple[str, list[str]]]:

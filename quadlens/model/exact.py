@@ -11,6 +11,10 @@ from quadlens.model.landmarks import squared_norms
 from quadlens.schemas.arrays import Floats, Ints, Metric
 from quadlens.schemas.vectors import comparable
 
+# A distance by float32 products can be off by this share of the squared lengths involved.
+PRODUCT_ERROR = 1e-6
+# Where that is over this share of the distance, it is measured again by differences.
+_ACCURACY = 1e-3
 _BLOCK_VALUES = 1 << 22
 _MAX_BLOCK_ROWS = 8192
 
@@ -51,6 +55,7 @@ class Leaders:
         origin = vectors.mean(axis=0)  # Distances by products lose their digits far from the origin.
         vectors = vectors - origin
         norms, doubled = squared_norms(vectors), -2 * vectors.T
+        widest = norms.max()
         queries = np.arange(len(self._queries)) if queries is None else queries
         step = max(1, _BLOCK_VALUES // len(vectors))
         for start in range(0, len(queries), step):
@@ -59,13 +64,19 @@ class Leaders:
             points -= origin
             costs, offsets = points @ doubled, squared_norms(points)
             costs += norms
-            limits = self._bounds[rows] - offsets
-            if len(vectors) > count and len(unbounded := np.flatnonzero(limits == np.inf)):
-                limits[unbounded] = np.nextafter(np.partition(costs[unbounded], count - 1)[:, count - 1], np.inf)
-                self._bounds[rows[unbounded]] = limits[unbounded] + offsets[unbounded]
-            passing = np.flatnonzero(costs < limits[:, None])
+            bounds, slack = self._bounds[rows], PRODUCT_ERROR * (widest + offsets)
+            if len(vectors) > count and len(new := np.flatnonzero(bounds == np.inf)):
+                bounds[new] = np.partition(costs[new], count - 1)[:, count - 1] + offsets[new] + slack[new]
+                self._bounds[rows] = bounds
+            limits = np.where(self._distances[rows, -1] > 0, bounds - offsets + slack, -np.inf)
+            passing = np.flatnonzero(costs <= limits[:, None])
             asking, columns = np.divmod(passing, len(vectors))
-            self._contenders.append((rows[asking], names[columns], costs.ravel()[passing] + offsets[asking]))
+            distances = costs.ravel()[passing] + offsets[asking]
+            rough = np.flatnonzero(distances * _ACCURACY < slack[asking])
+            for first in range(0, len(rough), _MAX_BLOCK_ROWS):
+                some = rough[first : first + _MAX_BLOCK_ROWS]
+                distances[some] = squared_norms(points[asking[some]] - vectors[columns[some]])
+            self._contenders.append((rows[asking], names[columns], distances))
             self._waiting += len(passing)
             if self._waiting > self._names.size:
                 self._admit()

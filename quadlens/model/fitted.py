@@ -70,7 +70,7 @@ class Model:
     def cells(self, probe: Probe, share: float) -> Ints:
         """Return the nearest landmarks whose cells hold `share` of the collection, nearest first."""
         order = self._nearest_first(probe.cell_terms[None], share)[0]
-        return order[: self.weights[order].cumsum().searchsorted(share) + 1]
+        return np.asarray(order[: self.weights[order].cumsum().searchsorted(share) + 1])
 
     def route(self, queries: Floats, depth: int, effort: float) -> tuple[Ints, Ints]:
         """Do what `cells` does for `(n, d)` queries at once. Return the pairs, as query rows and landmarks."""

@@ -10,6 +10,7 @@ from quadlens.schemas.arrays import Floats, Ints
 # The scripts name a landmark with one character, and the quadtree needs levels below its cell.
 MAX_LANDMARKS = 32_768
 _BLOCK_ENTRIES = 1 << 21
+_ROUNDS = 8
 
 
 def landmark_count(n: int) -> int:
@@ -17,7 +18,7 @@ def landmark_count(n: int) -> int:
     return max(1, min(round(5 * math.sqrt(n)), n // 8, MAX_LANDMARKS))
 
 
-def kmeans(points: Floats, count: int, random: np.random.Generator, *, rounds: int = 8) -> Floats:
+def kmeans(points: Floats, count: int, random: np.random.Generator) -> Floats:
     """Return `(count, d)` float32 centres. Points are repeated when there are too few."""
     if len(points) <= count:
         return np.resize(points, (count, points.shape[1]))
@@ -26,7 +27,7 @@ def kmeans(points: Floats, count: int, random: np.random.Generator, *, rounds: i
 
     start = points[random.choice(len(points), count, replace=False)]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Fewer distinct points than centres
-        return np.asarray(KMeans(count, init=start, n_init=1, max_iter=rounds).fit(points).cluster_centers_)
+        return np.asarray(KMeans(count, init=start, n_init=1, max_iter=_ROUNDS).fit(points).cluster_centers_)
 
 
 def squared_norms(vectors: Floats) -> Floats:

@@ -4,12 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from quadlens.model.exact import Rows
+from quadlens.model.exact import PRODUCT_ERROR, Rows
 from quadlens.model.landmarks import squared_norms
 from quadlens.schemas.arrays import Floats, Ints
-
-# Distances by products are a little off, so this many more are measured exactly.
-_SPARE = 10
 
 
 class Shelves:
@@ -23,6 +20,8 @@ class Shelves:
         self._norms = np.empty(len(vectors), np.float32)
         for rows in Rows(vectors, "l2").slices():
             self._norms[rows] = squared_norms(vectors[rows] - origin)
+        self._spread = float(np.sqrt(self._norms.max(initial=0)))
+        self._longest = self._spread + float(np.linalg.norm(origin))
 
     def rows_of(self, cells: Ints) -> Iterator[slice]:
         """Yield each cell's rows."""
@@ -38,8 +37,8 @@ class Shelves:
         for start, stop, end in zip(starts.tolist(), stops.tolist(), ends.tolist(), strict=True):
             np.vecdot(self.vectors[start:stop], point, out=costs[end - stop + start : end])
         costs += self._norms[rows]
-        last = count + _SPARE
-        best = rows[costs <= np.partition(costs, last)[last]] if last < len(rows) else rows
+        slack = PRODUCT_ERROR * (self._spread**2 + self._longest * float(np.linalg.norm(point)))
+        best = rows[costs <= np.partition(costs, count - 1)[count - 1] + 2 * slack] if count < len(rows) else rows
         distances = squared_norms(self.vectors[best] - query)
         order = distances.argsort(kind="stable")[:count]
         return best[order], distances[order], len(rows)

@@ -22,15 +22,16 @@ _MAX_SAMPLE_BYTES = 1 << 28
 _MIN_SAMPLE_PER_LANDMARK = 8
 _NEAR_QUERIES = 600
 _FAR_QUERIES = 120
+_SEED = 0
 
 
-def fit(vectors: Rows, *, size: int | None = None, descriptions: Floats | None = None, seed: int = 0) -> Model:
+def fit(vectors: Rows, *, size: int | None = None, descriptions: Floats | None = None) -> Model:
     """Fit to all of a collection's vectors, or to a random sample of a collection of `size`.
 
     `descriptions` are embedded prompts, which calibrate the search for queries far from every vector.
     """
     size = size or len(vectors)
-    random = np.random.default_rng(seed)
+    random = np.random.default_rng(_SEED)
     landmarks = landmark_count(size)
     affordable = max(_MAX_SAMPLE_BYTES // (4 * vectors.matrix.shape[1]), _MIN_SAMPLE_PER_LANDMARK * landmarks)
     wanted = min(max(_SAMPLE_PER_LANDMARK * landmarks, _MIN_SAMPLE), affordable)
@@ -43,13 +44,13 @@ def fit(vectors: Rows, *, size: int | None = None, descriptions: Floats | None =
     counts = counts * size / counts.sum()
     if not held_out:
         whole = Reach(np.ones(len(DEPTHS)), 2 * SMALL)
-        return Model(codec, lay_out(codec.landmarks, seed), counts, whole, whole, horizon=np.inf)
+        return Model(codec, lay_out(codec.landmarks, _SEED), counts, whole, whole, horizon=np.inf)
 
     near, _ = _distinct(vectors, chosen[:held_out])
     far = _analogies(near, vectors, random) if descriptions is None else descriptions
     with sharing_cores(2), ThreadPoolExecutor(1) as pool:  # A seeded UMAP uses one core.
         calibration = pool.submit(_calibrate, codec, cell_weights(counts), near, far, vectors)
-        return Model(codec, lay_out(codec.landmarks, seed), counts, *calibration.result())
+        return Model(codec, lay_out(codec.landmarks, _SEED), counts, *calibration.result())
 
 
 def _calibrate(codec: Codec, weights: Floats, near: Floats, far: Floats, vectors: Rows) -> tuple[Reach, Reach, float]:

@@ -131,7 +131,7 @@ def blaming(filters: Sequence[Json]) -> Iterator[None]:
             raise InputError(
                 f"The filter is not valid. {error}\n"
                 "Write Lucene syntax, such as brand:acme AND price:[10 TO 20], or Query DSL as JSON. "
-                r"Put a backslash before a / or : in a value, as in path:birds\/*."
+                r"Put a backslash before a / or : in a value, as in quadlens.path:birds\/*."
             ) from None
         raise
 

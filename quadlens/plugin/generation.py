@@ -21,6 +21,7 @@ from quadlens.schemas.manifest import Manifest, check_name
 T = TypeVar("T")
 
 MAX_RESULT_WINDOW = 10_000
+MAX_SHARDS = 1024
 VERSION = "_seq_no"
 # An attached index keeps its name through a refit, so only a look at its mapping shows one.
 RECHECK_SECONDS = 5
@@ -120,9 +121,10 @@ class Generation:
             raise Superseded(f"The collection {self.name!r} was replaced while it was being read. Try again.")
         return reply
 
-    def count(self, query: Json) -> int:
-        """Return how many documents match."""
-        return int(self.search({"size": 0, "track_total_hits": True, "query": query})["hits"]["total"]["value"])
+    def count(self, query: Json | None = None) -> int:
+        """Return how many documents match, or how many there are."""
+        body = {"size": 0, "track_total_hits": True, "query": query or {"match_all": {}}}
+        return int(self.search(body)["hits"]["total"]["value"])
 
     def scan(self, body: Json, **parameters: str) -> Iterator[list[Json]]:
         """Yield every hit of a search, a page at a time, as the index stood at the start."""
@@ -152,7 +154,7 @@ class Generation:
             ids, cells, stored, *versions = ([hit["fields"][name][0] for hit in hits] for name in names)
             yield Block(ids, cells, vectors.read(stored), np.array(versions, np.intp).ravel())
 
-    def fetch(self, keys: Sequence[str], source: Json | bool = True) -> dict[str, Json]:
+    def fetch(self, keys: Sequence[str], source: Json | bool) -> dict[str, Json]:
         """Return the documents that exist among these `_id`s, with their `_source` filtered as given."""
         found: dict[str, Json] = {}
         for start in range(0, len(keys), self._page_size):

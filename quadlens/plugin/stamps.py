@@ -6,11 +6,12 @@ Shards count separately, so each has a stamp of its own.
 """
 
 from collections.abc import Sequence
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from quadlens.plugin.generation import VERSION, Generation, on_shard
+from quadlens.plugin.generation import MAX_SHARDS, VERSION, Generation, Superseded, on_shard
 from quadlens.schemas.arrays import Ints, Json
 
 Stamps = NDArray[np.float64]  # (..., 3)
@@ -20,9 +21,13 @@ _STAMP = {"stamp": {"extended_stats": {"field": VERSION}}}
 _SQUARES_ROUNDING = 1e-13
 
 
-def shard_count(generation: Generation) -> int:
-    """Return the number of primary shards."""
-    return int(generation.search({"size": 0, "track_total_hits": False})["_shards"]["total"])
+def shard_numbers(generation: Generation) -> list[int]:
+    """Return the shards that a search reaches. Through an alias with routing, they are not all."""
+
+    def reached(**parameters: str) -> int:
+        return int(generation.search({"size": 0, "track_total_hits": False}, **parameters)["_shards"]["total"])
+
+    return list(islice((shard for shard in range(MAX_SHARDS) if reached(preference=on_shard(shard))), reached()))
 
 
 def of_shard(generation: Generation, filters: Sequence[Json], shard: int) -> Stamps:
@@ -57,7 +62,10 @@ def agree(ours: Stamps, theirs: Stamps) -> NDArray[np.bool_]:
 
 def _aggregate(generation: Generation, filters: Sequence[Json], shard: int, aggregations: Json) -> Json:
     body = {"size": 0, "query": generation.passing(filters), "aggs": aggregations}
-    return dict(generation.search(body, preference=on_shard(shard))["aggregations"])
+    reply = generation.search(body, preference=on_shard(shard))
+    if not reply["_shards"]["total"]:
+        raise Superseded(f"{generation.name!r} no longer has shard {shard}. Preload it again.")
+    return dict(reply["aggregations"])
 
 
 def _read(aggregations: Json) -> Stamps:

@@ -12,9 +12,9 @@ from numpy.typing import NDArray
 from quadlens.model.exact import Leaders
 from quadlens.model.threads import sharing_cores
 from quadlens.plugin.generation import Block, Generation
-from quadlens.query.preload import Snapshot
 from quadlens.query.results import Hit, Result, similarity
 from quadlens.query.session import Reader
+from quadlens.query.snapshot import Snapshot
 from quadlens.schemas.arrays import Floats, Ints, Json
 
 # Reading this many stored vectors costs about as much as one query, and a request for them as much again.
@@ -47,7 +47,8 @@ def search_many(
             together = _unfiltered(reader.generation, some, k, effort, snapshot)
         found = _results(reader.generation, together, source) if together else [Result([])] * len(some)
         # Planning for one query looks further when its cells fall short.
-        alone = [row for row, result in enumerate(found) if not together or (len(result.hits) < k and not filters)]
+        due = min(k, len(snapshot.ids)) if snapshot else 0 if filters else k
+        alone = [row for row, result in enumerate(found) if not together or len(result.hits) < due]
         with ThreadPoolExecutor(_THREADS) as pool:
             for row, result in zip(alone, pool.map(search_one, some[alone]), strict=True):
                 found[row] = result

@@ -61,7 +61,7 @@ def find_duplicates(
 
     def blocks() -> Iterator[Floats]:
         with progress("Reading", reader.recent_count(filters), "vectors") as advance:
-            snapshot = preloads.current(generation, filter, filters)
+            snapshot = preloads.current(generation, filters)
             for block in snapshot.blocks() if snapshot else generation.blocks(filters):
                 ids.extend(block.ids)
                 advance(len(block.ids))

@@ -10,11 +10,11 @@ from quadlens.errors import InputError
 from quadlens.model import nodes
 from quadlens.model.calibration import share_ahead
 from quadlens.plugin.generation import MAX_RESULT_WINDOW
-from quadlens.query.preload import Snapshot
 from quadlens.query.question import Strategy
 from quadlens.query.results import Match
 from quadlens.query.scoring import Scored, Scorer, Shortlist
 from quadlens.query.session import Session, restrict
+from quadlens.query.snapshot import Snapshot
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Floats, Ints, Json
 

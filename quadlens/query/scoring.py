@@ -12,9 +12,9 @@ from quadlens.model.codec import Probe
 from quadlens.model.landmarks import squared_norms
 from quadlens.plugin import scripts
 from quadlens.progress import log
-from quadlens.query.preload import Snapshot
 from quadlens.query.results import Match, similarity
 from quadlens.query.session import Session, with_keys
+from quadlens.query.snapshot import Snapshot
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats, Ints, Json
 
@@ -70,12 +70,12 @@ class Scorer:
         return self._noted(scored, "engine" if session.reader.scripts else "client")
 
     def nearest_in(self, snapshot: Snapshot, size: int, excluded: Sequence[str], shortlist: Shortlist) -> Scored:
-        """Return the `size` nearest of the preloaded documents in some cells. They hold their cell and no more."""
-        generation, left_out = self._generation, set(excluded)
+        """Return the `size` nearest of the preloaded documents in some cells. They hold only id and cell."""
+        generation, tags, left_out = self._generation, self._generation.model.tags, set(excluded)
         rows, distances, scanned = snapshot.shelves.nearest(self._rounded, shortlist.cells, size + len(left_out))
         found = zip(snapshot.ids[rows].tolist(), snapshot.shelves.cells[rows].tolist(), distances.tolist(), strict=True)
         matches = [
-            self._match({"_id": key, "fields": {generation.cell_field: [generation.model.tags[cell]]}}, distance)
+            self._match({"_id": key, "fields": {fields.ID: [id], generation.cell_field: [tags[cell]]}}, distance)
             for id, cell, distance in found
             if (key := generation.key(id)) not in left_out
         ]

@@ -10,11 +10,12 @@ from quadlens.plugin.columns import blaming
 from quadlens.query import facets
 from quadlens.query.examples import Embeddings, query_vector
 from quadlens.query.paging import Quota, Ranker, ranking
-from quadlens.query.preload import Preloads, Snapshot
+from quadlens.query.preload import Preloads
 from quadlens.query.question import Question, listed
 from quadlens.query.results import Explanation, Match, Result, Scope
 from quadlens.query.routing import Router
 from quadlens.query.session import Reader, Session, restrict, source_filter, with_keys
+from quadlens.query.snapshot import Snapshot
 from quadlens.query.text import FusedRanker, TextRanker, text_query
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
@@ -107,7 +108,7 @@ class Search:
 
     @cached_property
     def _snapshot(self) -> Snapshot | None:
-        return self._preloads.current(self._generation, self._question.filter, self._filters)
+        return self._preloads.current(self._generation, self._filters)
 
     def _sorted(self, matches: list[Match]) -> list[Match]:
         body = {

@@ -50,11 +50,13 @@ class Reader:
     def hits(self, matches: Sequence[Match]) -> list[Hit]:
         """Return matches as users see them."""
         generation = self.generation
-        hashed = [] if generation.manifest.attached else [m.key for m in matches if fields.is_hashed(m.key)]
-        named = generation.fetch(hashed, {"includes": [fields.ID]})
+        hashed = [] if generation.manifest.attached else [match for match in matches if fields.is_hashed(match.key)]
+        ids = {match.key: id for match in hashed for id in match.values(fields.ID)}
+        named = generation.fetch([match.key for match in hashed if match.key not in ids], {"includes": [fields.ID]})
+        ids |= {key: document["_source"][fields.ROOT]["id"] for key, document in named.items()}
         hits = []
         for match in matches:
-            id = named[match.key]["_source"][fields.ROOT]["id"] if match.key in named else match.key
+            id = ids.get(match.key, match.key)
             fused = match.distance is not None and match.text_score is not None
             looks = similarity(match.distance or 0, generation.manifest.metric) if fused else None
             hits.append(Hit(id, match.score, match.document.get("_source", {}), looks, match.text_score))

@@ -48,7 +48,6 @@ class FusedRanker:
 
     def band(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[str]) -> list[Match]:
         """Return the best `size` of the documents that are near, well worded, or near among the worded."""
-        filters = [*filters]
         pool = max(depth, _MIN_POOL)
         worded = self._text.band(pool, pool, [self._generation.searchable, *filters], excluded)
         near = self._looks.band(pool, pool, filters, excluded)

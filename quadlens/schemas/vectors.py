@@ -8,7 +8,7 @@ import os
 from binascii import a2b_base64, b2a_base64
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,6 +33,12 @@ def check(vectors: NDArray[Any], metric: Metric, *, first_row: int | None = None
         if faulty.any():
             subject = "The vector" if first_row is None else f"Row {first_row + faulty.argmax()} of the vectors"
             raise InputError(f"{subject} {fault}.")
+
+
+def check_metric(metric: Metric) -> None:
+    """Refuse an unknown metric."""
+    if metric not in get_args(Metric):
+        raise InputError(f"There is no metric {metric!r}. Choose cosine or l2.")
 
 
 def open_matrix(file: str | os.PathLike[str]) -> NDArray[Any]:

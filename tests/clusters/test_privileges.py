@@ -75,6 +75,12 @@ def test_a_reader_runs_the_reading_commands(filled, command):
     assert json.loads(result.stdout)
 
 
+def test_a_reader_preloads(filled):
+    collection = filled.collection("reader")
+    assert collection.preload() == len(VECTORS)
+    assert collection.search(like="7", explain=True).explain.scored_by == "memory"
+
+
 def test_a_reader_searches_in_batches_and_serves(filled):
     reader = filled.collection("reader")
     assert [ids(result) for result in reader.search_many(VECTORS[:3], k=1)] == [["0"], ["1"], ["2"]]

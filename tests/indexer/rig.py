@@ -115,17 +115,16 @@ class Proxy(ThreadingHTTPServer):
         """Have `answer` reply to requests whose "METHOD /target" matches. If it gives None, the proxy hangs up."""
         self._rules.append((re.compile(pattern), iter([None] * skip + [answer] * times)))
 
-    def hold(self, pattern, *, skip=0, delivered=False):
-        """Leave a request unanswered, and return an event that is set when it has come."""
+    def hold(self, pattern):
+        """Deliver a request but leave it unanswered, and return an event that is set when it has come."""
         arrived = threading.Event()
 
         def stall(request):
-            if delivered:
-                request.forward()
+            request.forward()
             arrived.set()
             self.closing.wait()
 
-        self.on(pattern, stall, skip=skip)
+        self.on(pattern, stall)
         return arrived
 
     def answer(self, request):

@@ -67,14 +67,6 @@ def new_index(engine, monkeypatch):
 
 
 @pytest.fixture
-def palette():
-    """An embedder that has made none of the embeddings in this machine's store."""
-    palette = Palette()
-    palette.fingerprint = secrets.token_hex(4)
-    return palette
-
-
-@pytest.fixture
 def photos(tmp_path):
     for number in range(8):
         paint(tmp_path / "photos" / f"{number}.png", number)

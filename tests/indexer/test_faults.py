@@ -56,7 +56,7 @@ class TestKills:
 
     def test_in_the_first_fit_and_then_while_writing(self, collection, commands, proxy, folder, sent):
         words = "index", fill(folder, range(30)), "--model", "palette"
-        fitted = proxy.hold(r"PUT .*/_doc/\w{64}-0", delivered=True)
+        fitted = proxy.hold(r"PUT .*/_doc/\w{64}-0")
         with commands.start(*words, url=proxy.url) as process:
             assert fitted.wait(LONG)
             stop(process, sent)
@@ -98,7 +98,7 @@ class TestKills:
 
 def test_a_run_with_nothing_to_write_lifts_a_killed_refits_block(collection, commands, proxy):
     collection.add_vectors(VECTORS)
-    blocked = proxy.hold("_block/write", delivered=True)
+    blocked = proxy.hold("_block/write")
     with commands.start("refit", url=proxy.url) as process:
         assert blocked.wait(LONG)
         stop(process, signal.SIGKILL)
@@ -148,7 +148,7 @@ class TestOverload:
     def test_a_write_that_timed_out_is_counted_once(self, proxied, proxy, monkeypatch):
         proxied.add_vectors(VECTORS[:10])
         monkeypatch.setattr(connection, "TIMEOUT", 2)
-        stalled = proxy.hold("_bulk", delivered=True)
+        stalled = proxy.hold("_bulk")
         assert counts(proxied.add_vectors(VECTORS)) == (30, 0, 10, 0)
         assert stalled.is_set()
         assert_holds(proxied, VECTORS)

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from quadlens import Collection, InputError
 from quadlens.indexer import bulk
 from quadlens.model.shelves import Shelves
+from quadlens.plugin import stamps
 from quadlens.plugin.generation import Generation
 from quadlens.query import preload
 from tests.samples import clustered, cosines, ids, recall
@@ -134,15 +135,49 @@ def test_a_document_leaves_a_filter_by_an_update_in_the_engine(pair, engine):
     assert caught_up(reader, like="0", filter="shelf:1")[:9] == rest
 
 
-def test_a_filter_whose_meaning_moves_is_followed(pair, engine):
-    writer, reader = pair
-    lists = f"quadlens.{writer.name}.lists"
-    filter = {"terms": {"quadlens.id": {"index": lists, "id": "mine", "path": "ids"}}}
-    for allowed in (["1", "4"], ["2", "3"]):  # Written in order, their versions have the same count and sum.
-        engine.request("PUT", f"/{lists}/_doc/mine", {"ids": allowed}, params={"refresh": True})
-        if allowed == ["1", "4"]:
-            reader.preload(filter)
-        assert sorted(caught_up(reader, like="0", filter=filter)) == allowed
+def test_stamps_tell_apart_sets_of_the_same_count_and_sum():
+    first, second = stamps.of_versions(np.array([1, 4, 2, 3]) + 10**6, np.array([0, 0, 1, 1]), 2)
+    assert stamps.agree(first, first)
+    assert not stamps.agree(first, second)
+
+
+def test_fewer_shards_after_another_clients_refit(engine, new_collection):
+    writer = new_collection()
+    writer.add_vectors(clustered(100)[0], shards=3)
+    readers = [Collection(writer.name, engine) for _ in range(2)]
+    assert [reader.preload() for reader in readers] == [100, 100]
+    before = caught_up(readers[0], like="0")
+    writer.refit(shards=1)
+    assert caught_up(readers[0], like="0") == before
+    assert readers[1].preload() == 100
+
+
+def test_an_alias_that_reaches_only_a_later_shard(engine, new_collection):
+    collection, vectors = new_collection(), clustered(90)[0]
+    collection.add_vectors(vectors, shards=3)
+    index, sizes = collection.read(lambda reader: reader.generation.index), {}
+    for routing in "abcdefgh":
+        engine.request("PUT", f"/{index}/_alias/{collection.name}-{routing}", {"search_routing": routing})
+        through = Collection(f"{collection.name}-{routing}", engine)
+        expected = ids(through.search(vector=vectors[0]))
+        size = through.preload()
+        assert caught_up(through, vector=vectors[0]) == expected
+        sizes[tuple(expected)] = size
+    assert sum(sizes.values()) == 90
+
+
+def test_tight_groups_far_apart(new_collection):
+    random = np.random.default_rng(0)
+    vectors = np.round(random.normal(size=(480, 32)) * 8) / 8 + 3000 * random.choice(
+        [-1, 1], (480, 1)
+    )  # Stored exactly
+    collection, everything = new_collection(), {"match_all": {}}
+    collection.add_vectors(vectors, metric="l2")
+    truth = 1 / (1 + np.sort(((vectors[:20, None] - vectors) ** 2).sum(axis=2))[:, :10])
+    results = collection.search_many(vectors[:20], filter=everything)
+    collection.preload()
+    results += [collection.search(vector=vector) for vector in vectors[:20]]
+    assert [[hit.score for hit in result.hits] for result in results] == pytest.approx(np.vstack([truth, truth]), 1e-3)
 
 
 def test_a_rename_across_shards_is_noticed(engine, new_collection):
@@ -178,6 +213,17 @@ def test_max_age_hides_only_other_clients_writes_and_only_so_long(pair, monkeypa
     assert caught_up(reader, vector=query)[:7] == before[3:]
 
 
+def test_a_deleted_hit_keeps_its_long_id_and_shortens_no_batch(pair):
+    (writer, reader), query, id = pair, clustered(1, seed=5)[0], "x" * 600
+    writer.add_vectors(query, ids=[id], metadata=[{"shelf": 1}])
+    reader.preload("shelf:1", max_age=1000)
+    before = caught_up(reader, vector=query, filter="shelf:1")
+    writer.delete(id)
+    assert ids(reader.search(vector=query, filter="shelf:1", fields=[]))[0] == id
+    (found,) = map(ids, reader.search_many(query, filter="shelf:1"))
+    assert (found[:9], len(found)) == (before[1:], 10)
+
+
 def test_unloading_hands_searches_back(pair):
     _, reader = pair
     reader.unload()
@@ -188,10 +234,13 @@ def test_refusals(shop, engine, monkeypatch):
     collection = Collection(shop.collection.name, engine)
     with pytest.raises(InputError, match="no field 'colour'"):
         collection.preload("colour:red")
-    with pytest.raises(InputError, match="max_age is -1"):
-        collection.preload(max_age=-1)
+    for max_age in (-1, None):
+        with pytest.raises(InputError, match=f"max_age is {max_age}"):
+            collection.preload(max_age=max_age)
+    with pytest.raises(InputError, match="looks up another document"):
+        collection.preload({"bool": {"filter": [{"terms": {"kind": {"index": "lists", "id": "1", "path": "kinds"}}}]}})
     assert collection.preload("price:<0") == 0
-    assert collection.search(like="0", filter="price:<0").hits == []
+    assert collection.search(like="0", filter={"price:<0"}).hits == []
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1_000_000))
     with pytest.raises(InputError, match=r"6,000 vectors.*Preload a filter"):
         collection.preload()

@@ -12,9 +12,9 @@ from tests.samples import PICTURES, Palette, clustered, cosines, ids, recall
 TIGER = "mammals/tiger.webp"
 
 
-def mean_recall(store, count=60, k=10, **options):
+def mean_recall(store, count=60, **options):
     queries = store.queries[:count]
-    return np.mean([recall(store.collection.search(vector=q, k=k, **options), store.nearest(q, k)) for q in queries])
+    return np.mean([recall(store.collection.search(vector=q, **options), store.nearest(q)) for q in queries])
 
 
 def test_defaults_find_97_percent_of_the_true_top_10(store):

@@ -31,8 +31,8 @@ def exact(shop):
     return lambda **options: similar(vector=shop.queries[0].tolist(), strategy="exact", **options)
 
 
-def cosine_of(shop, hits, query=0):
-    return samples.cosines(shop.vectors[[int(id) for id in hits]], shop.queries[query])
+def cosine_of(shop, hits):
+    return samples.cosines(shop.vectors[[int(id) for id in hits]], shop.queries[0])
 
 
 def overlap(some, others):

@@ -42,9 +42,9 @@ def tiff(array, **options):
     return file.getvalue()
 
 
-def planes(dtype=np.uint16):
+def planes():
     """The plain picture as three stains of very different brightness."""
-    return (RGB.transpose(2, 0, 1) * np.array([3, 16, 200])[:, None, None]).astype(dtype)
+    return (RGB.transpose(2, 0, 1) * np.array([3, 16, 200])[:, None, None]).astype(np.uint16)
 
 
 def with_hot_pixel():

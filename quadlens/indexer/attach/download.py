@@ -17,8 +17,8 @@ from urllib3.util import parse_url
 
 from quadlens.errors import InputError, UnreadableImage
 from quadlens.indexer.attach.limits import MAX_REDIRECTS
+from quadlens.plugin.address import DEFAULT_PORTS
 
-_PORTS = {"http": 80, "https": 443}
 _REDIRECTS = {301, 302, 303, 307, 308}
 _HEADERS = {"User-Agent": "quadlens", "Accept": "image/*, */*;q=0.5"}
 _CONNECT_SECONDS = 10.0
@@ -79,9 +79,9 @@ class Downloader:
     @contextmanager
     def _get(self, url: str, deadline: float) -> Iterator[http.client.HTTPResponse]:
         parts = parse_url(url)
-        if parts.scheme not in _PORTS or not parts.host:
+        if parts.scheme not in DEFAULT_PORTS or not parts.host:
             raise UnreadableImage("only http and https URLs are fetched")
-        host, port = parts.host.strip("[]"), parts.port or _PORTS[parts.scheme]
+        host, port = parts.host.strip("[]"), parts.port or DEFAULT_PORTS[parts.scheme]
         with (
             self._connect(host, port, deadline) as plain,
             _cut_off(plain, deadline),

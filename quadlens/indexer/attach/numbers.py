@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from typing import Any, get_args
+from typing import Any
 
 from quadlens.errors import InputError
 from quadlens.indexer.attach.field import Entry
@@ -16,8 +16,7 @@ class Numbers:
     """Reads arrays of numbers. With no `dimension` given, it takes the commonest among the first that it sees."""
 
     def __init__(self, metric: Metric, dimension: int | None):
-        if metric not in get_args(Metric):
-            raise InputError(f"There is no metric {metric!r}. Choose cosine or l2.")
+        vectors.check_metric(metric)
         self._metric = metric
         self._dimension = dimension
 

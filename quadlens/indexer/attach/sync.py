@@ -39,7 +39,6 @@ from quadlens.vision import stored
 if TYPE_CHECKING:
     from quadlens.vision.embedders import Embedder
 
-_EVERYTHING: Json = {"match_all": {}}
 _STATE = [fields.ID, fields.DIGEST, fields.CONTENT, fields.cell("*")]
 _PICTURE_OPTIONS = ("root", "allow_host", "model", "symmetric", "channels", "thumbnails")
 
@@ -137,7 +136,7 @@ class _Sync:
             cause = failure or "No document has a value there. Spell it as _source does, with dots between levels."
             raise InputError(f"Nothing in the field {self._field!r} of {host.name!r} could be read. {cause}")
         draft = replace(self._reader.draft(host.index, first.shape[1]), attached={"field": self._field})
-        with fitting.sampled(chain([first], blocks), draft, host.view().count(_EVERYTHING)) as rows:
+        with fitting.sampled(chain([first], blocks), draft, host.view().count()) as rows:
             manifest, _ = fitting.fit(host.engine, draft, rows, size, self._custom)
         self._lease.confirm()
         host.add_fields(manifest.generation)
@@ -155,7 +154,7 @@ class _Sync:
         entries = self._entries(generation)
         if isinstance(self._reader, Pictures):
             entries = _read_ahead(entries)
-        with progress(activity, self._host.view().count(_EVERYTHING), "documents") as advance:
+        with progress(activity, self._host.view().count(), "documents") as advance:
             for batch in bulk.batched(entries, BATCH):
                 valued = [entry for entry in batch if entry.value is not None]
                 emptied: Outcomes = [(entry, None) for entry in batch if entry.value is None and entry.has_ours]
@@ -164,7 +163,7 @@ class _Sync:
 
     def _entries(self, generation: Generation | None) -> Iterator[Entry]:
         self._with_several = 0
-        for hit in self._host.scan(_EVERYTHING, [self._field, *_STATE]):
+        for hit in self._host.scan({"match_all": {}}, [self._field, *_STATE]):
             source = hit.get("_source", {})
             value, *others = [*values(source, self._field)] or [None]
             self._with_several += bool(others)

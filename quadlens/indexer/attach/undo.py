@@ -22,7 +22,7 @@ def detach(host: Host) -> int:
         raise NotFound(f"quadlens is not attached to {host.name!r}, so there is nothing to undo.")
     host.check()
     with Lease(host.ledger):
-        template.remove(host.ledger)
+        template.discard(host.ledger)
         # The manifest goes first, so that searches fail plainly and never find less and less.
         if host.manifest():
             host.publish(None)
