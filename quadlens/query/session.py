@@ -42,7 +42,9 @@ class Reader:
         with self._lock:
             count = self._counts.get(key)
         if count is None:
-            count = self.generation.count(self.generation.passing(filters))
+            # Only an attached index has many documents that are not searchable, and leaving them out takes time.
+            query = self.generation.passing(filters) if self.generation.manifest.attached else restrict(filters)
+            count = self.generation.count(query)
             with self._lock:
                 self._counts[key] = count
         return count
