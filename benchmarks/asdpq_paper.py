@@ -1,6 +1,5 @@
 """Plain ASDPQ against faiss's PQ and OPQ, with codes of equal size. docs/papers.md gives the method."""
 
-import inspect
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -17,13 +16,12 @@ from benchmarks.report import PAPERS, publish
 from benchmarks.truth import Truth, recall
 from quadlens.model.asdpq import ESCAPE, FINE, Asdpq
 from quadlens.model.codec import code_size
-from quadlens.model.landmarks import kmeans, squared_norms
+from quadlens.model.landmarks import ROUNDS, squared_norms
 from quadlens.plugin.connection import Engine
 from quadlens.vision.classic import gist
 
 PAPER_SUBSPACES = 8
 CUT_OFFS = (1, 10, 100)
-ROUNDS = inspect.signature(kmeans).parameters["rounds"].default  # faiss gets as many as ASDPQ does.
 OPQ_ROUNDS = 5
 
 

@@ -10,7 +10,7 @@ from quadlens.schemas.arrays import Floats, Ints
 # The scripts name a landmark with one character, and the quadtree needs levels below its cell.
 MAX_LANDMARKS = 32_768
 _BLOCK_ENTRIES = 1 << 21
-_ROUNDS = 8
+ROUNDS = 8
 
 
 def landmark_count(n: int) -> int:
@@ -27,7 +27,7 @@ def kmeans(points: Floats, count: int, random: np.random.Generator) -> Floats:
 
     start = points[random.choice(len(points), count, replace=False)]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # Fewer distinct points than centres
-        return np.asarray(KMeans(count, init=start, n_init=1, max_iter=_ROUNDS).fit(points).cluster_centers_)
+        return np.asarray(KMeans(count, init=start, n_init=1, max_iter=ROUNDS).fit(points).cluster_centers_)
 
 
 def squared_norms(vectors: Floats) -> Floats:
