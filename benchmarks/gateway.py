@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import partial
 from http.client import HTTPException
 from pathlib import Path
@@ -50,21 +51,29 @@ def run(engine: Engine) -> None:
 
 def _added_time(collection: Collection, ask: Caller, ids: list[str], seconds: float) -> list:
     """Ask both ways in turn, swapping which goes first, since the second finds the engine's caches warm."""
+
+    def refused() -> None:
+        with suppress(HTTPException):
+            ask({"scroll": "1m"})
+
     ways = {
         "library": lambda id: collection.search(like=id),
         "gateway": lambda id: ask({"query": {"similar_image": {"id": id}}}),
     }
     times: dict[str, list[float]] = {name: [] for name in ways}
+    hops: list[float] = []
     order, end = list(ways), time.monotonic() + seconds
     while time.monotonic() < end:
         id = random.choice(ids)
         order.reverse()
         for name in order:
             times[name].append(report.seconds(partial(ways[name], id)))
+        hops.append(report.seconds(refused))
     # The first third lets the engine compile its hot paths.
     library, gateway = (1000 * median(each[len(each) // 3 :]) for each in times.values())
     return [
-        ["By id: `Collection.search`, gateway, added, ms", f"{library:.2f}, {gateway:.2f}, {gateway - library:.2f}"]
+        ["By id: `Collection.search`, gateway, added, ms", f"{library:.2f}, {gateway:.2f}, {gateway - library:.2f}"],
+        ["A search that is refused without asking the engine, ms", f"{1000 * median(hops):.2f}"],
     ]
 
 
