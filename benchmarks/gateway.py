@@ -61,14 +61,13 @@ def _added_time(collection: Collection, ask: Caller, ids: list[str], seconds: fl
         "gateway": lambda id: ask({"query": {"similar_image": {"id": id}}}),
     }
     times: dict[str, list[float]] = {name: [] for name in ways}
-    hops: list[float] = []
     order, end = list(ways), time.monotonic() + seconds
     while time.monotonic() < end:
         id = random.choice(ids)
         order.reverse()
         for name in order:
             times[name].append(report.seconds(partial(ways[name], id)))
-        hops.append(report.seconds(refused))
+    hops = [report.seconds(refused) for _ in range(1000)]
     # The first third lets the engine compile its hot paths.
     library, gateway = (1000 * median(each[len(each) // 3 :]) for each in times.values())
     return [

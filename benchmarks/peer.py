@@ -99,12 +99,13 @@ class DenseHnsw(Peer):
 
 
 class DenseBbq(DenseHnsw):
-    """The same with one bit a dimension. Rescoring is swept with the candidates: it takes half of them."""
+    """The same with one bit a dimension. It rescores all of its candidates, and needs more of them."""
 
     label = "bbq_hnsw"
+    settings = (30, 60, 120, 250, 500, 1000, 2000)
 
     def _query(self, vector: np.ndarray, candidates: int, filtering: dict) -> dict:
-        rescoring = {"rescore_vector": {"oversample": min(max(candidates / 20, 1.5), 9.9)}}
+        rescoring = {"k": candidates // 2, "rescore_vector": {"oversample": 2}}
         return super()._query(vector, candidates, filtering | rescoring)
 
 

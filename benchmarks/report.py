@@ -32,7 +32,8 @@ def plot(name: str, curves: Mapping[str, Sequence[Outcome]]) -> None:
     axes = figure.subplots()
     for label, outcomes in curves.items():
         axes.plot([one.recall for one in outcomes], [one.median for one in outcomes], "o-", markersize=3, label=label)
-    axes.set(title=name, xlabel="Recall@10", ylabel="Median ms", xlim=(0.85, 1), ylim=0)
+    axes.set(title=name, xlabel="Recall@10", ylabel="Median ms", xlim=(0.85, 1))
+    axes.set_ylim(0, min(axes.get_ylim()[1], 20))
     axes.grid(alpha=0.3)
     axes.legend(fontsize="small")
     figure.savefig(PAGE.with_name("images") / f"recall-{name}.png", dpi=110, metadata={"Software": None})

@@ -8,7 +8,7 @@ import numpy as np
 
 from quadlens.errors import InputError
 from quadlens.model import nodes
-from quadlens.model.calibration import share_ahead
+from quadlens.model.calibration import Reach, share_ahead
 from quadlens.plugin.generation import MAX_RESULT_WINDOW
 from quadlens.query.question import Strategy
 from quadlens.query.results import Match
@@ -24,6 +24,7 @@ _SCAN_WHOLE = 2
 _AMPLE = 8
 # A filtered search scans this many times as far as its hits lie, since hits near the edge imply more beyond it.
 _MARGIN = 2.5
+_FAR_MARGIN = 4  # Once it has had to widen
 _TIED_TAIL = 3
 
 
@@ -89,18 +90,20 @@ class Router:
         self, scan: Callable[[Shortlist], Scored], size: int, depth: int, filters: Sequence[Json]
     ) -> list[Match]:
         """Scan the nearest cells, and more until the hits are enough and lie well inside them."""
-        share, window = self._first_share(depth, filters), self._window(depth)
+        share, window, margin = self._first_share(depth, filters), self._window(depth), _MARGIN
         while True:
             matches, scanned = scan(Shortlist(self._cells(share), window))
             if len(matches) < size:
                 needed = 4 * share
             elif filters and scanned < _AMPLE * self._budget(depth):
-                needed = _MARGIN * self._position(matches)
+                needed = margin * self._position(matches)
             else:
                 needed = 0
             if share < min(needed, 1):
                 is_few = self._session.reader.recent_count(filters) <= _AMPLE * self._budget(depth)
                 share = 1.0 if is_few else max(needed, 2 * share)
+                if filters:  # The matches lie far off, where distances differ little and codes rank them worse.
+                    window, margin = max(window, self._window(depth, self._model.far)), _FAR_MARGIN
             elif window < min(scanned, MAX_RESULT_WINDOW) and _ends_in_copies(matches):
                 window = MAX_RESULT_WINDOW  # Copies of one picture may have crowded others out of the shortlist.
             else:
@@ -124,8 +127,8 @@ class Router:
         """Return the candidates that an unfiltered query scans."""
         return self._share(depth) * self._session.reader.recent_count([])
 
-    def _window(self, depth: int) -> int:
-        window = self._model.reach(self.scorer.probe).rescored(depth) * math.sqrt(self._effort)
+    def _window(self, depth: int, reach: Reach | None = None) -> int:
+        window = (reach or self._model.reach(self.scorer.probe)).rescored(depth) * math.sqrt(self._effort)
         return min(max(round(window), depth), MAX_RESULT_WINDOW)
 
     def _first_share(self, depth: int, filters: Sequence[Json]) -> float:
