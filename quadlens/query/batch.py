@@ -38,6 +38,9 @@ def search_many(
     snapshot: Snapshot | None,
 ) -> list[Result]:
     """Return a result for each comparable query. `search_one` answers those that are cheaper alone."""
+    due = 0 if filters else k  # A filter is read whole, so its short lists are complete.
+    if snapshot:
+        due = min(k, len(snapshot.ids))  # Fewer means that a hit has since been deleted.
     results: list[Result] = []
     for start in range(0, len(queries), _QUERIES_AT_ONCE):
         some = queries[start : start + _QUERIES_AT_ONCE]
@@ -47,7 +50,6 @@ def search_many(
             together = _unfiltered(reader.generation, some, k, effort, snapshot)
         found = _results(reader.generation, together, source) if together else [Result([])] * len(some)
         # Planning for one query looks further when its cells fall short.
-        due = min(k, len(snapshot.ids)) if snapshot else 0 if filters else k
         alone = [row for row, result in enumerate(found) if not together or len(result.hits) < due]
         with ThreadPoolExecutor(_THREADS) as pool:
             for row, result in zip(alone, pool.map(search_one, some[alone]), strict=True):

@@ -142,7 +142,7 @@ class Router:
 
     def _position(self, matches: list[Match]) -> float:
         """Return the share of the collection that lies ahead of most hits, in the order of scanning."""
-        cells = [self._model.landmark_of[match.values(self._generation.cell_field)[0]] for match in matches]
+        cells = self._model.landmarks_of([match.values(self._generation.cell_field)[0] for match in matches])
         return float(np.sort(share_ahead(self.scorer.probe, self._model.weights)[cells])[len(cells) * 3 // 4])
 
     def _paper_nodes(self, selection: Json, depth: int) -> list[str]:
