@@ -30,7 +30,8 @@ def embed(manifest: Manifest, example: str | bytes | Path, crop: tuple[int, ...]
     Every failure is silent, since the caller's own attempt will explain what is wrong with an example.
     """
     kind = "text" if isinstance(example, str) else "picture"
-    asked = {"index": manifest.collection, "fingerprint": manifest.fingerprint, "kind": kind, "crop": crop or ()}
+    name, *_ = manifest.aliases or [manifest.collection]
+    asked = {"index": name, "fingerprint": manifest.fingerprint, "kind": kind, "crop": crop or ()}
     for address in _own_sockets():
         with suppress(OSError, HTTPException, ValueError), closing(HTTPConnection("localhost")) as connection:
             connection.sock = socket.socket(socket.AF_UNIX)

@@ -30,6 +30,11 @@ class Manifest:
     attached: Json | None = None  # Where pictures come from, in an index that is the user's
     format: int = FORMAT
 
+    @property
+    def aliases(self) -> list[str]:
+        """The filtered aliases that were attached, unless the whole index has been too."""
+        return list((self.attached or {}).get("aliases", ()))
+
     def to_json(self) -> Json:
         """Return the object as stored."""
         return asdict(self)

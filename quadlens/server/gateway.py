@@ -51,10 +51,12 @@ class Gateway:
         if self.only in (None, name):
             with suppress(InputError, NotFound):
                 collection = collection or _Served(name, self.engine(request), self.embeddings)
-                collection.read(lambda reader: None)
-                with self._lock:
-                    self._open[key] = collection
-                return collection
+                aliases = collection.read(lambda reader: reader.generation.manifest.aliases)
+                # Any other name for the index would show what those aliases hide.
+                if not aliases or name in aliases or name == self.only:
+                    with self._lock:
+                        self._open[key] = collection
+                    return collection
         raise Refusal(404, "index_not_found_exception", f"no such index [{name}]: name one served quadlens collection")
 
     def names(self, request: Request | None) -> list[str]:
@@ -62,9 +64,13 @@ class Gateway:
         if self.only:
             candidates = {self.only}
         else:
-            wanted = {"filter_path": f"*.mappings._meta.{fields.ROOT}.collection"}
+            ours = f"*.mappings._meta.{fields.ROOT}"
+            wanted = {"filter_path": f"{ours}.collection,{ours}.attached.aliases"}
             indices = self.engine(request).request("GET", "/_mapping", params=wanted)
-            candidates = {index["mappings"]["_meta"][fields.ROOT]["collection"] for index in indices.values()}
+            stored = (index["mappings"]["_meta"][fields.ROOT] for index in indices.values())
+            candidates = {
+                name for one in stored for name in one.get("attached", {}).get("aliases") or [one["collection"]]
+            }
         names = []
         for name in sorted(candidates):
             with suppress(Refusal):  # A collection has an index before it has its name.

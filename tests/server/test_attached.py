@@ -9,7 +9,7 @@ import pytest
 from quadlens import Collection
 from quadlens.plugin import generation
 from quadlens.plugin.kibana.objects import saved_objects
-from tests.samples import Palette, ids, paint
+from tests.samples import Palette, clustered, ids, paint
 from tests.server import calls
 
 PICTURED = [f'sku "{number}"' for number in range(8)]
@@ -93,3 +93,59 @@ def test_kibanas_table(products):
     assert {"quadlens.thumbnail", "quadlens.id"} < set(table["attributes"]["columns"])
     query = json.loads(table["attributes"]["kibanaSavedObjectMeta"]["searchSourceJSON"])["query"]["query"]
     assert products.read(lambda reader: reader.generation.count({"query_string": {"query": query}})) == len(PICTURED)
+
+
+@pytest.fixture
+def tenants(engine, monkeypatch):
+    """The name of an index of 30 rows, which are dealt out among the aliases NAME-a, NAME-b and NAME-c."""
+    monkeypatch.setattr(generation, "RECHECK_SECONDS", 0)
+    name = f"test-attached-{secrets.token_hex(4)}"
+    aliases = {f"{name}-{tenant}": {"filter": {"term": {"tenant": tenant}}} for tenant in "abc"}
+    mappings = {"properties": {"tenant": {"type": "keyword"}}}
+    engine.request("PUT", f"/{name}", {"mappings": mappings, "aliases": aliases | {f"{name}-all": {}}})
+    for row, vector in enumerate(clustered(30, 8)[0]):
+        engine.request("PUT", f"/{name}/_doc/{row}", {"v": vector.tolist(), "tenant": "abc"[row % 3]})
+    yield name
+    engine.request("DELETE", f"/{name},quadlens.{name}.model?ignore_unavailable=true")
+
+
+def listed(site, prefix):
+    names = calls.found(f"{site}/_explorer/api/collections", None, method="GET")["names"]
+    return [name for name in names if name.startswith(prefix)]
+
+
+def tenants_at(site, name):
+    return {hit["_source"]["tenant"] for hit in calls.found(f"{site}/{name}/_search", {"size": 30})["hits"]["hits"]}
+
+
+def test_what_a_filtered_alias_hides_is_not_served(engine, site, serve, tenants):
+    a, b = (Collection(f"{tenants}-{tenant}", engine) for tenant in "ab")
+    a.attach(vector_field="v")
+    assert listed(site, tenants) == [a.name]
+    for hidden in (tenants, f"{tenants}-all", b.name):
+        calls.refusal(calls.call(f"{site}/{hidden}/_search", {}), 404)
+        calls.refusal(calls.call(f"{site}/_explorer/api/search?index={hidden}&text=b", {}), 404)
+
+    b.attach()
+    Collection(tenants, engine).refit()
+    assert listed(site, tenants) == [a.name, b.name]
+    assert (tenants_at(site, a.name), tenants_at(site, b.name)) == ({"a"}, {"b"})
+    assert {hit.source["tenant"] for hit in a.search(like="0", k=30).hits} == {"a"}
+    assert tenants_at(serve(index=tenants), tenants) == set("abc")
+
+    Collection(f"{tenants}-all", engine).attach()
+    a.attach()
+    assert listed(site, tenants) == [tenants]
+    assert tenants_at(site, tenants) == set("abc")
+
+
+def test_a_rerun_records_the_alias_in_an_older_manifest(engine, site, tenants):
+    a = Collection(f"{tenants}-a", engine)
+    a.attach(vector_field="v")
+    meta = engine.request("GET", f"/{tenants}/_mapping")[tenants]["mappings"]["_meta"]
+    meta["quadlens"]["attached"] = {"field": "v"}
+    engine.request("PUT", f"/{tenants}/_mapping", {"_meta": meta})
+    assert listed(site, tenants) == [tenants]
+    a.attach()
+    assert listed(site, tenants) == [a.name]
+    calls.refusal(calls.call(f"{site}/{tenants}/_search", {}), 404)

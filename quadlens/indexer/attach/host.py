@@ -56,6 +56,14 @@ class Host:
         for hits in self.view(whole=whole).scan(body):
             yield from hits
 
+    def aliases(self, manifest: Manifest | None) -> list[str]:
+        """Return the filtered aliases that are attached, this name included, or none once the whole index is."""
+        known = (manifest.attached or {}).get("aliases") if manifest and manifest.collection == self.index else None
+        if known == [] or self.name == self.index:
+            return []
+        alias = self.engine.request("GET", path(self.index, "_alias"))[self.index]["aliases"].get(self.name, {})
+        return sorted({*(known or ()), self.name}) if alias.keys() & {"filter", "search_routing"} else []
+
     def refresh(self) -> None:
         """Make every write so far visible."""
         self.view(whole=True).refresh()

@@ -93,10 +93,14 @@ class _Sync:
     def run(self, manifest: Manifest | None) -> Report:
         host, report = self._host, self._report
         host.refresh()
+        attached = {"field": self._field, "aliases": host.aliases(manifest)}
         if manifest is None:
-            self._first_fit()
-        elif manifest.collection != host.index:
-            self._adopt_copy()
+            self._first_fit(attached)
+        else:
+            if (noted := replace(manifest, attached=(manifest.attached or {}) | attached)) != manifest:
+                host.publish(noted)
+            if manifest.collection != host.index:
+                self._adopt_copy(attached)
         retire_other_fits(host, self._lease)
 
         generation = host.generation()
@@ -118,7 +122,7 @@ class _Sync:
         report.skipped.sort(key=lambda skipped: skipped.path)
         return report
 
-    def _first_fit(self) -> None:
+    def _first_fit(self, attached: Json) -> None:
         """Fit a model to the field's vectors. Pictures wait in this machine's store until they are written."""
         host, size, failure = self._host, 0, ""
 
@@ -135,20 +139,20 @@ class _Sync:
         if (first := next(blocks, None)) is None:
             cause = failure or "No document has a value there. Spell it as _source does, with dots between levels."
             raise InputError(f"Nothing in the field {self._field!r} of {host.name!r} could be read. {cause}")
-        draft = replace(self._reader.draft(host.index, first.shape[1]), attached={"field": self._field})
+        draft = replace(self._reader.draft(host.index, first.shape[1]), attached=attached)
         with fitting.sampled(chain([first], blocks), draft, host.view().count()) as rows:
             manifest, _ = fitting.fit(host.engine, draft, rows, size, self._custom)
         self._lease.confirm()
         host.add_fields(manifest.generation)
         host.publish(manifest)
 
-    def _adopt_copy(self) -> None:
+    def _adopt_copy(self, attached: Json) -> None:
         """Give a reindexed or renamed index a model of its own, so that it outlives the original's."""
         copied = self._host.generation()
         if copied.count(copied.searchable):
             replace_fit(self._host, self._lease, self._custom)
         else:
-            self._first_fit()
+            self._first_fit(attached)
 
     def _read(self, activity: str, generation: Generation | None) -> Iterator[Outcomes]:
         entries = self._entries(generation)
