@@ -37,8 +37,8 @@ def select(
             return list(dict.fromkeys(ids))
     query = {"bool": {"filter": [{"exists": {"field": fields.ID}}, *filters]}}
     with blaming(filters):
-        pages = generation.scan({"query": query, "stored_fields": "_none_", "docvalue_fields": [fields.ID]})
-        passing = [hit["fields"][fields.ID][0] for hits in pages for hit in hits]
+        pages = generation.scan({"query": query, **generation.values_only()})
+        passing = [generation.id_of(hit) for hits in pages for hit in hits]
     return passing if ids is None else sorted(set(ids).intersection(passing))
 
 

@@ -108,6 +108,18 @@ class Generation:
         """Return the `_id` of the document with this id."""
         return id if self.manifest.attached else fields.document_key(id)
 
+    def values_only(self, *names: str) -> Json:
+        """Return the part of a request that asks for these doc values, what `id_of` needs, and no source."""
+        if self.manifest.attached:  # The user may copy a document, and our id with it.
+            return {"_source": False, "docvalue_fields": list(names)}
+        return by_stored_id(*names)
+
+    @staticmethod
+    def id_of(hit: Json) -> str:
+        """Return the id of a hit that was asked for with `values_only`."""
+        id: str = hit.get("_id") or hit["fields"][fields.ID][0]
+        return id
+
     def verify(self) -> None:
         """Raise `Superseded` unless this is still the collection's current state."""
         if read_mappings(self.engine, self.name) != (self.index, self.mappings):
@@ -146,13 +158,13 @@ class Generation:
 
     def blocks(self, filters: Sequence[Json] = (), shard: int | None = None) -> Iterator[Block]:
         """Yield the stored vectors of every searchable document that passes the filters, in one shard or in all."""
-        names, parameters = [fields.ID, self.cell_field, fields.VECTOR], {}
+        names, parameters = [self.cell_field, fields.VECTOR], {}
         if shard is not None:
             names, parameters = [*names, VERSION], {"preference": on_shard(shard)}
-        body = {"query": self.passing(filters), "stored_fields": "_none_", "docvalue_fields": names}
+        body = {"query": self.passing(filters), **self.values_only(*names)}
         for hits in self.scan(body, **parameters):
-            ids, cells, stored, *versions = ([hit["fields"][name][0] for hit in hits] for name in names)
-            yield Block(ids, cells, vectors.read(stored), np.array(versions, np.intp).ravel())
+            cells, stored, *versions = ([hit["fields"][name][0] for hit in hits] for name in names)
+            yield Block([*map(self.id_of, hits)], cells, vectors.read(stored), np.array(versions, np.intp).ravel())
 
     def fetch(self, keys: Sequence[str], source: Json | bool) -> dict[str, Json]:
         """Return the documents that exist among these `_id`s, with their `_source` filtered as given."""
@@ -225,6 +237,12 @@ class Follower:
         if generation.manifest.attached and self.current().manifest.generation != generation.manifest.generation:
             raise Superseded(f"The index {self.name!r} was refitted while it was being read. Try again.")
         return result
+
+
+def by_stored_id(*names: str) -> Json:
+    """Return the part of a request that asks for `quadlens.id` and these doc values, and nothing else."""
+    # The _id is stored with the source, and reading it would unpack a block for each hit.
+    return {"stored_fields": "_none_", "docvalue_fields": [fields.ID, *names]}
 
 
 def on_shard(shard: int) -> str:

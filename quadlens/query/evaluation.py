@@ -119,5 +119,5 @@ def plot(measurements: Sequence[Measurement], k: int, file: Path) -> None:
 
 def _sample(generation: Generation, count: int) -> list[str]:
     shuffled = {"function_score": {"query": generation.searchable, "random_score": {"seed": 0, "field": fields.ID}}}
-    body = {"size": count, "query": shuffled, "_source": False, "docvalue_fields": [fields.ID]}
-    return [hit["fields"][fields.ID][0] for hit in generation.search(body)["hits"]["hits"]]
+    body = {"size": count, "query": shuffled, **generation.values_only()}
+    return [generation.id_of(hit) for hit in generation.search(body)["hits"]["hits"]]

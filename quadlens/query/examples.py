@@ -125,10 +125,10 @@ def stored_vectors(generation: Generation, ids: list[str]) -> dict[str, Floats]:
     found: dict[str, Floats] = {}
     for start in range(0, len(ids), MAX_DEPTH):
         keys = [generation.key(id) for id in ids[start : start + MAX_DEPTH]]
-        body = {"size": len(keys), "stored_fields": "_none_", "docvalue_fields": [fields.ID, fields.VECTOR]}
+        body = {"size": len(keys), **generation.values_only(fields.VECTOR)}
         for hit in generation.search({**body, "query": with_keys(keys)})["hits"]["hits"]:
             if fields.VECTOR in (values := hit.get("fields", {})):
-                found[values[fields.ID][0]] = vectors.read(values[fields.VECTOR])[0]
+                found[generation.id_of(hit)] = vectors.read(values[fields.VECTOR])[0]
     for id in ids:
         if id not in found:
             if generation.fetch([generation.key(id)], False):

@@ -11,9 +11,10 @@ from quadlens.errors import EngineError
 from quadlens.model.codec import Probe
 from quadlens.model.landmarks import squared_norms
 from quadlens.plugin import scripts
+from quadlens.plugin.generation import by_stored_id
 from quadlens.progress import log
 from quadlens.query.results import Match, similarity
-from quadlens.query.session import Session, with_keys
+from quadlens.query.session import Session, restrict, with_keys
 from quadlens.query.snapshot import Snapshot
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats, Ints, Json
@@ -104,7 +105,8 @@ class Scorer:
     def _in_engine(
         self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...]
     ) -> Scored | None:
-        ids_only = self._session.source is False
+        # In an attached index, only the _id tells a copied document from its original.
+        ids_only = self._session.source is False and not self._generation.manifest.attached
         body = self.request(selection, size, shortlist, (*values, fields.ID) if ids_only else values)
         if ids_only:  # The _id is stored with the source, and reading it would unpack a block for each hit.
             body["stored_fields"] = "_none_"
@@ -122,16 +124,18 @@ class Scorer:
         return Scored(matches, found["total"]["value"])
 
     def _in_client(self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...]) -> Scored:
-        scanned = None
+        generation, scanned = self._generation, None
         if shortlist is not None:
-            code_field = self._generation.code_field
+            body = {"query": selection, **by_stored_id(generation.code_field)}
             best, scanned = self._best(
-                selection, code_field, shortlist.window, lambda codes: self.probe.estimate(vectors.from_base64(codes))
+                body, shortlist.window, lambda codes: self.probe.estimate(vectors.from_base64(codes))
             )
-            selection = with_keys(list(best))
-        best, rescored = self._best(
-            selection, fields.VECTOR, size, lambda rows: squared_norms(vectors.read(rows) - self._rounded)
-        )
+            if generation.manifest.attached:  # Copies share a stored id, and the next step tells them apart.
+                selection = restrict([selection, {"terms": {fields.ID: list(best)}}])
+            else:
+                selection = with_keys(list(best))
+        body = {"query": selection, **generation.values_only(fields.VECTOR)}
+        best, rescored = self._best(body, size, lambda rows: squared_norms(vectors.read(rows) - self._rounded))
         return Scored(self._fetched(best, *values), rescored if scanned is None else scanned)
 
     def _fetched(self, distances: dict[str, float], *values: str) -> list[Match]:
@@ -139,11 +143,9 @@ class Scorer:
         documents = {hit["_id"]: hit for hit in self._session.search(body)["hits"]["hits"]}
         return [self._match(documents[key], distance) for key, distance in distances.items() if key in documents]
 
-    def _best(
-        self, selection: Json, field: str, size: int, cost: Callable[[Iterator[str]], Floats]
-    ) -> tuple[dict[str, float], int]:
-        """Return the `_id`s whose field costs least, cheapest first, and the number of documents read."""
-        body = {"query": selection, "stored_fields": "_none_", "docvalue_fields": [fields.ID, field]}
+    def _best(self, body: Json, size: int, cost: Callable[[Iterator[str]], Floats]) -> tuple[dict[str, float], int]:
+        """Return the `_id`s whose last doc value costs least, cheapest first, and the number of documents read."""
+        field = body["docvalue_fields"][-1]
         if self._session.explanation:
             self._session.explanation.requests.append(body)
         best: list[tuple[float, str]] = []
@@ -151,7 +153,7 @@ class Scorer:
         for hits in self._generation.scan(body):
             costs = cost(hit["fields"][field][0] for hit in hits)
             contenders = np.flatnonzero(costs <= np.sort(costs)[:size][-1]).tolist()
-            best = sorted(best + [(float(costs[row]), hits[row]["fields"][fields.ID][0]) for row in contenders])[:size]
+            best = sorted(best + [(float(costs[row]), self._generation.id_of(hits[row])) for row in contenders])[:size]
             scanned += len(hits)
         return {self._generation.key(id): value for value, id in best}, scanned
 

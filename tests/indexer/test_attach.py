@@ -279,6 +279,40 @@ def test_a_filtered_alias_limits_what_is_attached(new_index, engine):
     assert {id for id, source in index.sources().items() if "quadlens" in source} == set("01234")
 
 
+@pytest.mark.parametrize("scripts", [True, False])
+def test_a_copied_document_goes_by_its_own_id(new_index, scripts):
+    index = new_index(with_vectors())
+    shop = index.collection(scripts=scripts)
+    shop.attach(vector_field="v")
+    sources = index.sources()
+    index.call("DELETE", "_doc/1")
+    index.put({"copy": sources["0"], "moved": sources["1"]})
+    everything = {*sources, "copy", "moved"} - {"1"}
+
+    for prepare in (shop.unload, shop.preload):
+        prepare()
+        copied, moved, *_ = shop.search_many(VECTORS[:40], k=2)
+        assert (set(ids(copied)), ids(moved)[0]) == ({"0", "copy"}, "moved")
+        assert [[hit.id for hit in group] for group in shop.duplicates(min_score=1)] == [["0", "copy"]]
+        assert set(ids(shop.search(vector=VECTORS[0], k=50))) == everything
+        assert set(ids(shop.search(vector=VECTORS[0], k=50, fields=[]))) == everything
+        assert ids(shop.search(like="copy", k=1)) == ["0"]
+    assert shop.select(filter="row:1") == ["moved"]
+    assert shop.evaluate(k=3, queries=50, strategies=["exact"])[0].recall == 1
+
+
+def test_a_shortlist_made_in_the_client_holds_a_copy_that_passes_the_filter(new_index):
+    matrix = clustered(1500, 8)[0]
+    index = new_index({str(row): {"v": vector.tolist(), "row": row} for row, vector in enumerate(matrix)})
+    shop = index.collection(scripts=False)
+    shop.attach(vector_field="v")
+    index.put({"copy": index.call("GET", "_source/0") | {"row": 1}})
+    result = shop.search(vector=matrix[0], k=2, filter="row:>0", effort=4, explain=True)
+    assert "quadlens.code_" in json.dumps(result.explain.requests)
+    assert ids(result)[0] == "copy"
+    assert "0" not in ids(result)
+
+
 @pytest.mark.parametrize(
     ("definition", "cause"),
     [
