@@ -8,6 +8,7 @@ from urllib.parse import parse_qs, urlencode, urlsplit
 import pytest
 from playwright.sync_api import expect, sync_playwright
 
+from quadlens.plugin import generation
 from tests import samples
 
 TIGER = "mammals/tiger.webp"
@@ -189,6 +190,32 @@ def test_the_map_follows_filters_zooms_and_picks(page, visit, shop):
     page.mouse.up()
     expect(page).not_to_have_url(before)
     assert state(page)["like"] == [picked], "a drag is not a click"
+
+
+@pytest.mark.parametrize("way", ["zoom", "more", "return"])
+def test_the_map_is_loaded_again_after_a_refit(page, visit, new_collection, gallery, monkeypatch, way):
+    monkeypatch.setattr(generation, "RECHECK_SECONDS", 0)
+    collection = new_collection()
+    collection.add_vectors(samples.clustered(70)[0])
+    visit(collection, like="0")
+    requested = []
+    page.on("request", lambda request: collection.name in request.url and requested.append(urlsplit(request.url).path))
+    collection.refit()
+
+    if way == "zoom":
+        for key in "++0":
+            page.locator("canvas").press(key)
+            settle(page)
+    elif way == "more":
+        page.get_by_role("button", name="Show more").click()
+    else:
+        for name in (gallery.name, collection.name):
+            page.get_by_label("Collection", exact=True).select_option(name)
+            settle(page)
+    settle(page)
+    assert "/_explorer/api/search" in requested, "the hits have moved too"
+    assert any(re.search(r"/tiles/[01]/0/0$", path) for path in requested)
+    assert len(shown(page)) == 30
 
 
 def test_a_narrow_screen_needs_no_sideways_scrolling(page, visit, gallery):

@@ -9,6 +9,7 @@ from quadlens.query.session import Reader
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 from quadlens.server.explorer.cards import as_text, card, details
+from quadlens.server.explorer.tiles import edition
 from quadlens.server.explorer.view import View
 
 PAGE = 30  # The ranking's first two bands
@@ -50,7 +51,7 @@ def _page(collection: Collection, view: View, picture: bytes | None, reader: Rea
         return card(id, source, view.label) | {"place": quadtree.tile(max(tags, key=len)) if tags else None}
 
     return {
-        "generation": generation.manifest.generation,
+        "edition": edition(generation.manifest),
         "ranked": ranked,
         "total": reader.recent_count(filters),
         "more": len(result.hits) == size and view.offset + size < MAX_DEPTH,

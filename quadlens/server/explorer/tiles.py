@@ -9,6 +9,7 @@ from quadlens.query.results import Match
 from quadlens.query.session import Reader, restrict
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
+from quadlens.schemas.manifest import Manifest
 from quadlens.server.explorer.cards import card
 from quadlens.server.explorer.view import View
 
@@ -39,14 +40,20 @@ def tile(view: View, reader: Reader, zoom: int, column: int, row: int) -> Json:
 
     occupied = len(buckets({}))
     if not occupied:
-        return {"cells": []}
+        return {"edition": edition(generation.manifest), "cells": []}
     pictured = generation.manifest.embedder is not None and generation.manifest.thumbnails
     first = {
         "size": min(_MAX_PER_CELL, MAX_PICTURES // occupied) if pictured else 1,
         "sort": _ORDER,
         "_source": {"includes": [fields.THUMBNAIL, view.label or fields.ID]},
     }
-    return {"cells": [_cell(reader, bucket, view.label) for bucket in buckets({"first": {"top_hits": first}})]}
+    cells = [_cell(reader, bucket, view.label) for bucket in buckets({"first": {"top_hits": first}})]
+    return {"edition": edition(generation.manifest), "cells": cells}
+
+
+def edition(manifest: Manifest) -> str:
+    """Name the map as it is now. In an attached index, pictures go on moving until the last fit is retired."""
+    return manifest.generation + (manifest.attached or {}).get("retiring", "")
 
 
 def _cell(reader: Reader, bucket: Json, label: str | None) -> Json:

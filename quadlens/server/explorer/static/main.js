@@ -11,7 +11,7 @@ import * as state from "./state.js";
 
 const PATIENCE_MS = 1000;
 
-const map = new PictureMap();
+const map = new PictureMap(refresh);
 let collection; // The overview of the collection on show
 let shown; // Its results so far
 let running = new AbortController();
@@ -114,7 +114,7 @@ function refresh() {
     await openCollection(signal);
     map.follow(labelled(state.filters()));
     const page = await fetchPage(0, signal);
-    map.expect(page.generation);
+    map.expect(page.edition);
     show(page);
     showChips(page.examples);
     showFacets(page.facets, page.scope);
@@ -127,6 +127,7 @@ function showMore() {
     async (signal) => {
       const before = shown.hits;
       const page = await fetchPage(before.length, signal);
+      if (page.edition !== shown.edition) return refresh();
       show({ ...page, hits: [...before, ...page.hits] });
       $("#hits").children[before.length]?.querySelector("button").focus();
     },

@@ -19,9 +19,9 @@ export class PictureMap {
   #canvas = $("#map canvas");
   #camera = new Camera();
   #painter = new Painter(this.#canvas, this.#camera);
-  #tiles = new Tiles();
+  #tiles;
   #query = null; // The collection and its filters
-  #generation = null;
+  #edition = null;
   #marked = [];
   #probed = [];
   #layout = EMPTY;
@@ -32,7 +32,13 @@ export class PictureMap {
   #frame = null;
   #saving = null;
 
-  constructor() {
+  /** `onRefit` is called when a tile shows that the pictures have moved, and so the results with them. */
+  constructor(onRefit) {
+    this.#tiles = new Tiles((edition) => {
+      const hasMoved = this.#edition && this.#edition !== edition;
+      this.expect(edition);
+      if (hasMoved) onRefit();
+    });
     const camera = this.#camera;
     const moving =
       (move) =>
@@ -76,7 +82,7 @@ export class PictureMap {
     const isOther = query?.get("index") !== this.#query?.get("index");
     this.#query = query;
     if (isOther) {
-      [this.#layout, this.#marked, this.#probed, this.#generation, this.#loading] = [EMPTY, [], [], null, null];
+      [this.#layout, this.#marked, this.#probed, this.#edition, this.#loading] = [EMPTY, [], [], null, null];
       this.#restoreCamera();
       this.#camera.arrive();
     }
@@ -84,9 +90,9 @@ export class PictureMap {
   }
 
   /** Forgets the tiles after a refit, which moves every picture. */
-  expect(generation) {
-    if (this.#generation && this.#generation !== generation) this.#tiles = new Tiles();
-    this.#generation = generation;
+  expect(edition) {
+    this.#tiles.keepOnly(edition);
+    this.#edition = edition;
   }
 
   mark({ examples, hits, probed }) {

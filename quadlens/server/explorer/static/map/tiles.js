@@ -27,6 +27,17 @@ export function inView(camera) {
 
 export class Tiles {
   #kept = new Map(); // Least recently used first
+  #onEdition;
+
+  /** `onEdition` is told which edition of the map each new tile belongs to. */
+  constructor(onEdition) {
+    this.#onEdition = onEdition;
+  }
+
+  /** Forgets the tiles of every other edition. */
+  keepOnly(edition) {
+    for (const [key, tile] of this.#kept) if (tile.edition && tile.edition !== edition) this.#kept.delete(key);
+  }
 
   /** Returns the cells of some tiles. Requests for any other tile are dropped. */
   async cells(names, query) {
@@ -42,16 +53,17 @@ export class Tiles {
 
   #use(key, name, query) {
     const known = this.#kept.get(key);
-    const tile = known && !known.failed ? known : load(name, query);
+    const tile = known && !known.failed ? known : load(name, query, this.#onEdition);
     this.#kept.delete(key);
     this.#kept.set(key, tile);
     return tile;
   }
 }
 
-function load(name, query) {
+function load(name, query, onEdition) {
   const tile = { request: new AbortController() };
-  tile.cells = ask(`tiles/${name}`, query, { signal: tile.request.signal }).then(async ({ cells }) => {
+  tile.cells = ask(`tiles/${name}`, query, { signal: tile.request.signal }).then(async ({ cells, edition }) => {
+    onEdition((tile.edition = edition));
     await addSprites(cells.flatMap((cell) => cell.pictures));
     return cells;
   });
