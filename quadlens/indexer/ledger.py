@@ -43,11 +43,8 @@ class Ledger:
         create_index(self.engine, self.index, {"settings": placement(self.engine, 1), "mappings": mappings})
 
     def _read(self, name: str) -> tuple[Json, Json]:
-        try:
-            found = self.engine.request("GET", path(self.index, "_doc", name))
-        except EngineError as error:
-            if error.status != 404:
-                raise
+        found = self.engine.request_if_exists("GET", path(self.index, "_doc", name))
+        if found is None:
             return {}, {"op_type": "create"}
         return found["_source"]["record"], {"if_seq_no": found["_seq_no"], "if_primary_term": found["_primary_term"]}
 

@@ -81,11 +81,7 @@ def tidy(ledger: Ledger) -> None:
         return
     # A swap whose answer was not waited for may still be on its way, and would make `building` the collection.
     # It needs the alias removed here, so after this it has either happened or never will.
-    try:
-        engine.request("POST", "/_aliases", {"actions": [_end_filling(record["building"])]})
-    except EngineError as error:
-        if error.status != 404:
-            raise
+    engine.request_if_exists("POST", "/_aliases", {"actions": [_end_filling(record["building"])]})
     current = None
     with suppress(NotFound):
         current = Generation.open(engine, ledger.collection)

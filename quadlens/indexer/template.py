@@ -82,11 +82,7 @@ def remove(ledger: Ledger) -> bool:
     """Delete a collection's template, and return whether it had one."""
     record = ledger.read(_RECORD)
     if record:
-        try:
-            ledger.engine.request("DELETE", path("_scripts", record["id"]))
-        except EngineError as error:
-            if error.status != 404:
-                raise
+        ledger.engine.request_if_exists("DELETE", path("_scripts", record["id"]))
         ledger.change(_RECORD, lambda _: {})
     return bool(record)
 

@@ -62,6 +62,15 @@ class Engine:
             return error.status == 410
         return False
 
+    def request_if_exists(self, method: str, path: str, body: Any = None) -> Any:
+        """Send a request, and return None if the engine answers 404."""
+        try:
+            return self.request(method, path, body)
+        except EngineError as error:
+            if error.status != 404:
+                raise
+            return None
+
     def with_authorization(self, header: str | None) -> "Engine":
         """Return an engine on the same connections that sends this `Authorization` header, or none, for its own."""
         headers = self._headers.copy()

@@ -43,13 +43,8 @@ def spare_manifest(engine: Engine, index: str) -> Json | None:
     collection, _, generation = index.partition(".")[2].rpartition(".")
     if index != data_index(collection, generation):
         return None
-    try:
-        spare = engine.request("GET", path(model_index(collection), "_doc", f"manifest-{generation}"))
-    except EngineError as error:
-        if error.status != 404:
-            raise
-        return None
-    return dict(spare["_source"]["manifest"])
+    spare = engine.request_if_exists("GET", path(model_index(collection), "_doc", f"manifest-{generation}"))
+    return None if spare is None else dict(spare["_source"]["manifest"])
 
 
 def load(engine: Engine, manifest: Manifest) -> Model:
@@ -77,16 +72,14 @@ def _download(engine: Engine, manifest: Manifest) -> bytes:
     parts: list[bytes] = []
     expected = 1
     while len(parts) < expected:
-        try:
-            part = engine.request("GET", path(index, "_doc", f"{manifest.model}-{len(parts)}"))["_source"]
-        except EngineError as error:
-            if error.status != 404:
-                raise
+        found = engine.request_if_exists("GET", path(index, "_doc", f"{manifest.model}-{len(parts)}"))
+        if found is None:
             raise EngineError(
                 f"The model of {manifest.collection!r} is missing from the index {index}. "
                 "Restore that index, or run `quadlens refit`.",
                 status=404,
-            ) from None
+            )
+        part = found["_source"]
         parts.append(base64.b64decode(part["data"]))
         expected = part["parts"]
     data = b"".join(parts)
