@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -45,7 +45,9 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
 
 def print_hits(hits: "Sequence[Hit]", *, first: int = 1, every_field: bool = False) -> None:
     """Print hits with their first few fields."""
-    sources = [dict(_flattened(hit.source)) for hit in hits]
+    from quadlens.schemas.fields import flattened
+
+    sources = [dict(flattened(hit.source)) for hit in hits]
     names = list(dict.fromkeys(name for source in sources for name in source))
     if not every_field:
         names = [name for name in names if name.partition(".")[0].lower() not in _HIDDEN][:_MAX_COLUMNS]
@@ -82,8 +84,3 @@ def print_result(result: "Result", *, first: int = 1, every_field: bool = False)
         click.echo(f"\nScored {told.candidates:,} candidates in the {told.scored_by}: {times}.")
         click.echo(f"Cells ({len(told.cells):,}): {' '.join(told.cells[:12])}{' …' if len(told.cells) > 12 else ''}")
         click.echo(f"Searches sent: {len(told.requests)}. Add --json to see them.")
-
-
-def _flattened(source: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in source.items():
-        yield from _flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]

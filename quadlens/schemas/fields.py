@@ -2,6 +2,8 @@
 
 import hashlib
 import re
+from collections.abc import Iterator
+from typing import Any
 
 from quadlens.schemas.arrays import Json
 
@@ -50,6 +52,12 @@ def code(generation: str) -> str:
 def leaf(field: str) -> str:
     """Return a field's key inside the `quadlens` object."""
     return field.removeprefix(f"{ROOT}.")
+
+
+def flattened(source: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Yield a source's values by their full names. An array is one value."""
+    for name, value in source.items():
+        yield from flattened(value, f"{prefix}{name}.") if isinstance(value, dict) else [(prefix + name, value)]
 
 
 def document_key(id: str) -> str:

@@ -1,6 +1,5 @@
 """A document as the page shows it: a picture and some text."""
 
-from collections.abc import Iterator
 from typing import Any
 
 from quadlens.schemas import fields
@@ -20,8 +19,9 @@ def card(id: str, source: Json, label: str | None) -> Json:
 
 def details(source: Json) -> dict[str, str]:
     """Return a document's fields by their full names, the user's first."""
-    values = sorted(_flatten(source), key=lambda pair: pair[0].startswith(f"{fields.ROOT}."))
-    return {name: as_text(value) for name, value in values if name not in {fields.ID, fields.THUMBNAIL}}
+    values = sorted(fields.flattened(source), key=lambda pair: pair[0].startswith(f"{fields.ROOT}."))
+    hidden = {fields.ID, fields.THUMBNAIL}
+    return {name: as_text(value) for name, value in values if value is not None and name not in hidden}
 
 
 def as_text(value: Any) -> str:
@@ -32,11 +32,3 @@ def as_text(value: Any) -> str:
         case list():
             return ", ".join(map(as_text, value))
     return str(value)
-
-
-def _flatten(source: Json, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, value in source.items():
-        if isinstance(value, dict):
-            yield from _flatten(value, f"{prefix}{name}.")
-        elif value is not None:
-            yield prefix + name, value
