@@ -166,6 +166,10 @@ class Generation:
             cells, stored, *versions = ([hit["fields"][name][0] for hit in hits] for name in names)
             yield Block([*map(self.id_of, hits)], cells, vectors.read(stored), np.array(versions, np.intp).ravel())
 
+    def named_vectors(self, filters: Sequence[Json]) -> Iterator[tuple[list[str], Floats]]:
+        """Yield the ids and stored vectors of every searchable document that passes the filters, a page at a time."""
+        return ((block.ids, block.vectors) for block in self.blocks(filters))
+
     def fetch(self, keys: Sequence[str], source: Json | bool) -> dict[str, Json]:
         """Return the documents that exist among these `_id`s, with their `_source` filtered as given."""
         found: dict[str, Json] = {}

@@ -59,11 +59,11 @@ def search_many(
     return results
 
 
-def exact(blocks: Iterable[Block], queries: Floats, k: int) -> Leaders:
+def exact(named_vectors: Iterable[tuple[list[str], Floats]], queries: Floats, k: int) -> Leaders:
     """Compare every query with every document."""
     leaders = Leaders(queries, k, object)
-    for block in blocks:
-        leaders.challenge(block.vectors, np.array(block.ids, object))
+    for ids, vectors in named_vectors:
+        leaders.challenge(vectors, np.array(ids, object))
     return leaders
 
 
@@ -73,7 +73,7 @@ def _filtered(
     cost = reader.recent_count(filters) * ((snapshot is None) + len(queries) / _PAIRS_PER_READ)
     if cost >= 2 * _READS_PER_QUERY * len(queries):
         return None
-    return exact(snapshot.blocks() if snapshot else reader.generation.blocks(filters), queries, k)
+    return exact(snapshot.named_vectors() if snapshot else reader.generation.named_vectors(filters), queries, k)
 
 
 def _unfiltered(

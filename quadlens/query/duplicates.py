@@ -62,10 +62,10 @@ def find_duplicates(
     def blocks() -> Iterator[Floats]:
         with progress("Reading", reader.recent_count(filters), "vectors") as advance:
             snapshot = preloads.current(generation, filters)
-            for block in snapshot.blocks() if snapshot else generation.blocks(filters):
-                ids.extend(block.ids)
-                advance(len(block.ids))
-                yield block.vectors
+            for names, vectors in snapshot.named_vectors() if snapshot else generation.named_vectors(filters):
+                ids.extend(names)
+                advance(len(names))
+                yield vectors
 
     linked = DisjointSet()
     with blaming(filters), spooled(blocks(), manifest.dimension) as matrix:

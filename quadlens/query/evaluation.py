@@ -53,7 +53,8 @@ def evaluate(
     if not queries:
         raise InputError(f"{generation.name!r} is empty, so there is nothing to measure.")
     with blaming(filters):
-        names, distances = batch.exact(generation.blocks(filters), np.array(list(queries.values())), k + 1).standings()
+        leaders = batch.exact(generation.named_vectors(filters), np.array(list(queries.values())), k + 1)
+    names, distances = leaders.standings()
     true_ids = [
         row[(row != id) & np.isfinite(far)][:k].tolist() for id, row, far in zip(queries, names, distances, strict=True)
     ]

@@ -12,7 +12,7 @@ from quadlens.errors import InputError
 from quadlens.model.exact import Rows
 from quadlens.model.shelves import Shelves
 from quadlens.plugin import stamps
-from quadlens.plugin.generation import Block, Generation
+from quadlens.plugin.generation import Generation
 from quadlens.progress import progress
 from quadlens.schemas.arrays import Floats, Ints, Json
 
@@ -67,10 +67,10 @@ class Snapshot:
         pairs = zip(self.shard_numbers, self._stamps, strict=True)
         return all(stamps.agree(ours, stamps.of_shard(generation, filters, number)) for number, ours in pairs)
 
-    def blocks(self) -> Iterator[Block]:
-        """Yield the documents as `Generation.blocks` would, less their cells."""
+    def named_vectors(self) -> Iterator[tuple[list[str], Floats]]:
+        """Yield the documents' ids and vectors, some at a time."""
         for rows in Rows(self.shelves.vectors, "l2").slices():
-            yield Block(self.ids[rows].tolist(), [], self.shelves.vectors[rows], self.versions[rows])
+            yield self.ids[rows].tolist(), self.shelves.vectors[rows]
 
     def by_cell(self, cells: Ints) -> Iterator[tuple[int, Floats, NDArray[Any]]]:
         """Yield each of these cells that has documents, with their vectors and ids."""
