@@ -1,5 +1,4 @@
 import secrets
-import threading
 
 import pytest
 from click.testing import CliRunner
@@ -8,6 +7,7 @@ from quadlens import Collection
 from quadlens.cli import main
 from tests.indexer.rig import Commands, Proxy
 from tests.samples import Palette
+from tests.servers import serving
 
 
 @pytest.fixture
@@ -38,11 +38,10 @@ def lose_store(tmp_path_factory, monkeypatch):
 
 @pytest.fixture
 def proxy(engine_url):
-    with Proxy(engine_url) as proxy:
-        threading.Thread(target=proxy.serve_forever, args=[0.02], daemon=True).start()
+    proxy = Proxy(engine_url)
+    with serving(proxy.answer) as proxy.url:
         yield proxy
         proxy.closing.set()
-        proxy.shutdown()
 
 
 @pytest.fixture

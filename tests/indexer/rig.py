@@ -9,9 +9,8 @@ import subprocess
 import sys
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from urllib.parse import quote, urlsplit
 
@@ -99,13 +98,12 @@ def refusal(status, kind):
     return status, json.dumps({"status": status, "error": {"type": kind, "reason": kind}}).encode()
 
 
-class Proxy(ThreadingHTTPServer):
+class Proxy:
     """Stands before the tests' engine, and lets a test answer chosen requests itself."""
 
     def __init__(self, engine_url):
-        super().__init__(("127.0.0.1", 0), _Handler)
         self.engine_url = engine_url
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = None  # Set once it is served
         self.seen = []
         self.closing = threading.Event()
         self._rules = []
@@ -127,30 +125,15 @@ class Proxy(ThreadingHTTPServer):
         self.on(pattern, stall)
         return arrived
 
-    def answer(self, request):
+    def answer(self, caught):
+        content_type = caught.headers.get("content-type", "application/json")
+        request = Request(self.engine_url, caught.command, caught.path, caught.body, content_type)
         line = f"{request.method} {request.target}"
         with self._lock:
             self.seen.append(line)
             matching = (next(answers, None) for pattern, answers in self._rules if pattern.search(line))
             answer = next(filter(None, matching), Request.forward)
         return answer(request)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def relay(self):
-        body = self.rfile.read(int(self.headers.get("content-length", 0)))
-        content_type = self.headers.get("content-type", "application/json")
-        if reply := self.server.answer(Request(self.server.engine_url, self.command, self.path, body, content_type)):
-            with suppress(ConnectionError):  # The client may have been killed.
-                self.send_response(reply[0])
-                self.send_header("content-length", str(len(reply[1])))
-                self.end_headers()
-                self.wfile.write(reply[1])
-
-    do_GET = do_POST = do_PUT = do_DELETE = relay  # noqa: N815
-
-    def log_message(self, *_):
-        pass
 
 
 class Watched(Palette):

@@ -2,10 +2,10 @@
 
 import secrets
 import ssl
-import threading
 import time
 from contextlib import contextmanager, suppress
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import pytest
 import trustme
@@ -14,36 +14,31 @@ from quadlens import Collection, InputError
 from quadlens.errors import UnreadableImage
 from quadlens.indexer.attach.download import Downloader, is_public
 from tests.samples import Palette, ids, paint
+from tests.servers import serving
 
 OK = b"HTTP/1.0 200 OK\r\n"
 
 
-class Handler(BaseHTTPRequestHandler):
-    def do_GET(self):
-        self.server.asked.append(self.path)
-        answer = self.server.answers.get(self.path, b"HTTP/1.0 404 Not Found\r\n\r\n")
+@contextmanager
+def website(tls=None):
+    """Yield a server whose `answers` are whole replies as bytes, or pieces of them, by path."""
+    server = SimpleNamespace(answers={}, asked=[])
+
+    def send(request):
+        assert request.command == "GET"
+        server.asked.append(request.path)
+        answer = server.answers.get(request.path, b"HTTP/1.0 404 Not Found\r\n\r\n")
         with suppress(OSError):
             for piece in [answer] if isinstance(answer, bytes) else answer:
-                self.wfile.write(piece)
+                request.wfile.write(piece)
 
-
-@contextmanager
-def serving(tls=None):
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        if tls:
-            server.socket = tls.wrap_socket(server.socket, server_side=True)
-        server.answers, server.asked = {}, []
-        server.url = f"{'https' if tls else 'http'}://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
+    with serving(send, tls) as server.url:
+        yield server
 
 
 @pytest.fixture
 def server():
-    with serving() as server:
+    with website() as server:
         yield server
 
 
@@ -76,7 +71,7 @@ def test_the_address_rule():
 
 
 def test_a_private_address_must_be_allowed_by_name(server, fetch):
-    port = server.server_port
+    port = urlsplit(server.url).port
     server.answers = {"/a": OK + b"\r\nhello", "/away": redirect(f"http://localhost:{port}/a")}
     for url, allowed in [
         (f"{server.url}/a", []),
@@ -132,7 +127,7 @@ def test_the_timeout_covers_the_whole_download(server, fetch, start):
 def test_certificates_are_verified(fetch, monkeypatch, tmp_path):
     authority, tls = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     authority.issue_cert("127.0.0.1").configure_cert(tls)
-    with serving(tls) as server:
+    with website(tls) as server:
         server.answers["/a"] = OK + b"Content-Length: 5\r\n\r\nhello"
         with pytest.raises(UnreadableImage, match="certificate verify failed"):
             fetch(f"{server.url}/a")

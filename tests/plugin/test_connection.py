@@ -2,12 +2,9 @@ import base64
 import logging
 import select
 import socket
-import threading
 import traceback
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import quote, urlsplit
 
 import numpy as np
@@ -20,6 +17,7 @@ from quadlens.errors import EngineError, InputError, Unreachable
 from quadlens.plugin import address
 from quadlens.plugin.connection import connect, engine_error
 from quadlens.plugin.local import service
+from tests.servers import serving
 
 SECRET = "hunter2-secret"
 
@@ -47,29 +45,6 @@ def dead_url():
     with socket.socket() as bound_but_not_listening:
         bound_but_not_listening.bind(("127.0.0.1", 0))
         yield f"http://127.0.0.1:{bound_but_not_listening.getsockname()[1]}"
-
-
-@contextmanager
-def serving(answer):
-    """Yield the URL of a server that replies to each GET with `answer(request)`: a status and a body."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_GET(self):
-            status, body = answer(self)
-            self.send_response(status)
-            self.send_header("content-length", len(body))
-            self.end_headers()
-            self.wfile.write(body)
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}"
-        finally:
-            server.shutdown()
 
 
 @pytest.fixture

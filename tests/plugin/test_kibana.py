@@ -5,9 +5,8 @@ import email
 import email.policy
 import io
 import json
-import threading
 from collections import Counter, defaultdict
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from types import SimpleNamespace
 from urllib.parse import parse_qs, quote, urlsplit
 
 import numpy as np
@@ -18,6 +17,7 @@ from PIL import Image
 from quadlens.cli import main
 from quadlens.model import quadtree
 from quadlens.plugin.paths import path
+from tests.servers import serving
 
 
 @pytest.fixture(scope="module")
@@ -156,28 +156,21 @@ def test_a_bad_explorer_url_is_refused(kibana, gallery, url):
     assert "secret" not in result.stderr
 
 
-class _Importer(BaseHTTPRequestHandler):
-    def do_POST(self):
-        body = self.rfile.read(int(self.headers["content-length"]))
-        form = f"content-type: {self.headers['content-type']}\r\n\r\n".encode() + body
-        (part,) = email.message_from_bytes(form, policy=email.policy.HTTP).iter_parts()
-        self.server.received = self.path, self.headers, part
-        status, reply = self.server.reply
-        self.send_response(status)
-        self.end_headers()
-        self.wfile.write(reply.encode() if isinstance(reply, str) else json.dumps(reply).encode())
-
-    def log_message(self, *arguments):
-        pass
-
-
 @pytest.fixture
 def mock():
-    with HTTPServer(("127.0.0.1", 0), _Importer) as server:
-        server.host, server.reply = f"127.0.0.1:{server.server_port}", (200, {"success": True, "successCount": 4})
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        yield server
-        server.shutdown()
+    mock = SimpleNamespace(reply=(200, {"success": True, "successCount": 4}))
+
+    def answer(request):
+        assert request.command == "POST"
+        form = f"content-type: {request.headers['content-type']}\r\n\r\n".encode() + request.body
+        (part,) = email.message_from_bytes(form, policy=email.policy.HTTP).iter_parts()
+        mock.received = request.path, request.headers, part
+        status, reply = mock.reply
+        return status, (reply if isinstance(reply, str) else json.dumps(reply)).encode()
+
+    with serving(answer) as url:
+        mock.host = urlsplit(url).netloc
+        yield mock
 
 
 def test_an_import_uploads_what_would_be_printed(kibana, gallery, mock):
@@ -213,7 +206,7 @@ def test_a_failed_import_is_an_error(kibana, gallery, mock, reply, told):
     assert "secret" not in result.stderr
 
 
-def test_a_kibana_that_has_stopped_is_named(kibana, gallery, mock):
-    mock.shutdown()
-    mock.server_close()
-    assert f"Cannot reach Kibana at http://{mock.host}" in kibana(gallery, "--kibana-url", f"http://{mock.host}").stderr
+def test_a_kibana_that_has_stopped_is_named(kibana, gallery):
+    with serving(lambda _: None) as url:
+        pass
+    assert f"Cannot reach Kibana at {url}" in kibana(gallery, "--kibana-url", url).stderr
