@@ -1,6 +1,6 @@
 """What a search may ask for. Anything that could reach beyond its one collection is refused by name."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from quadlens.errors import InputError
@@ -42,6 +42,15 @@ _REACHING = {
 }
 # In these, a key is the name of a user's field, which may well be "wrapper".
 _KEYED_BY_FIELD = {"match", "match_bool_prefix", "match_phrase", "match_phrase_prefix"}
+# Each of these, holding one of those keys, reads documents that an alias's filter hides.
+_UNFILTERED = {
+    "children": {"type"},
+    "has_child": {"type"},
+    "has_parent": {"parent_type"},
+    "parent": {"type"},
+    "significant_terms": {"field"},
+    "significant_text": {"field"},
+}
 
 
 def screen(body: Json, parameters: Mapping[str, Any]) -> None:
@@ -49,6 +58,29 @@ def screen(body: Json, parameters: Mapping[str, Any]) -> None:
     check_names(parameters, _IN_URL, "parameter")
     check_names(body, _IN_BODY, "search option")
     _inspect(body, "", "")
+
+
+def screen_for_alias(body: Json) -> None:
+    """Refuse the parts of a search to which engines do not apply an alias's filter."""
+    if form := "suggest" if "suggest" in body else next(_unfiltered_forms(body, ""), None):
+        raise InputError(
+            f"Here the gateway does not support [{form}], which can show what this alias's filter hides. "
+            "Leave it out, or ask the cluster directly."
+        )
+
+
+def _unfiltered_forms(node: Any, name: str) -> Iterator[str]:
+    if isinstance(node, list):
+        for item in node:
+            yield from _unfiltered_forms(item, name)
+    elif isinstance(node, dict):
+        if not _UNFILTERED.get(name, set()).isdisjoint(node):
+            yield name
+        least = node.get("min_doc_count", 1)
+        if name in {"terms", "multi_terms"} and not (isinstance(least, int) and least > 0):
+            yield "min_doc_count"
+        for key, child in node.items():
+            yield from _unfiltered_forms(child, key)
 
 
 def check_names(given: Iterable[str], known: set[str], kind: str) -> None:

@@ -19,7 +19,7 @@ from quadlens.schemas.arrays import Json
 from quadlens.server.clause import NAME, Clause
 from quadlens.server.limits import MAX_CLAUSES
 from quadlens.server.rewrite import PLACES, Context, clauses, lone_clause, rewrite
-from quadlens.server.screening import screen
+from quadlens.server.screening import screen, screen_for_alias
 
 # A search with no more than these is answered from the ranking's own hits.
 _PLAIN = {"query", "from", "size", "_source", "track_total_hits"}
@@ -174,6 +174,8 @@ class _Search:
 
 def _forward(reader: Reader, body: Json, parameters: Mapping[str, Any]) -> Json:
     generation = reader.generation
+    if generation.name in generation.manifest.aliases:
+        screen_for_alias(body)
     reply: Json = generation.engine.request("POST", path(generation.name, "_search"), body, params=parameters)
     return reply
 

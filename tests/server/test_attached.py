@@ -139,6 +139,21 @@ def test_what_a_filtered_alias_hides_is_not_served(engine, site, serve, tenants)
     assert tenants_at(site, tenants) == set("abc")
 
 
+def test_what_ignores_an_aliass_filter_is_refused(engine, site, tenants):
+    Collection(f"{tenants}-a", engine).attach(vector_field="v")
+    url, terms = f"{site}/{tenants}-a/_search", {"field": "tenant"}
+    for form, body in [
+        ("suggest", {"suggest": {"s": {"text": "b", "term": terms}}}),
+        ("min_doc_count", {"aggs": {"t": {"terms": terms | {"min_doc_count": 0}}}}),
+        ("min_doc_count", {"aggs": {"t": {"terms": terms | {"min_doc_count": "0"}}}}),
+        ("significant_terms", {"aggs": {"g": {"global": {}, "aggs": {"t": {"significant_terms": terms}}}}}),
+    ]:
+        for query in ({"match_all": {}}, calls.similar(id="0")):
+            assert f"[{form}]" in calls.refusal(calls.call(url, body | {"query": query}))
+    counted = calls.found(url, {"aggs": {"g": {"global": {}, "aggs": {"t": {"terms": terms | {"min_doc_count": 1}}}}}})
+    assert [bucket["key"] for bucket in counted["aggregations"]["g"]["t"]["buckets"]] == ["a"]
+
+
 def test_a_rerun_records_the_alias_in_an_older_manifest(engine, site, tenants):
     a = Collection(f"{tenants}-a", engine)
     a.attach(vector_field="v")
