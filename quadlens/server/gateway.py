@@ -47,15 +47,16 @@ class Gateway:
         """Return a served collection. Any other name gets the same refusal, whether or not it is an index."""
         key = (*_credentials(request), name)
         with self._lock:
-            collection = self._open.get(key)
+            known = self._open.get(key)
         if self.only in (None, name):
             with suppress(InputError, NotFound):
-                collection = collection or _Served(name, self.engine(request), self.embeddings)
+                collection = known or _Served(name, self.engine(request), self.embeddings)
                 aliases = collection.read(lambda reader: reader.generation.manifest.aliases)
                 # Any other name for the index would show what those aliases hide.
                 if not aliases or name in aliases or name == self.only:
-                    with self._lock:
-                        self._open[key] = collection
+                    if not known:
+                        with self._lock:
+                            self._open[key] = collection
                     return collection
         raise Refusal(404, "index_not_found_exception", f"no such index [{name}]: name one served quadlens collection")
 

@@ -63,12 +63,14 @@ def is_owner(request: Request) -> bool:
     return server is not None and server[1] is None
 
 
+@lru_cache
 def is_loopback(host: str) -> bool:
     """Whether a host name or address stands for this machine alone."""
     address = _address(host)
     return host == "localhost" if address is None else address.is_loopback
 
 
+@lru_cache
 def _host_name(header: str) -> str:
     try:
         return urlsplit(f"//{header}").hostname or ""
