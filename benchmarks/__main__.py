@@ -4,7 +4,18 @@ import os
 
 import click
 
-from benchmarks import asdpq_paper, datasets, descriptions, gateway, pictures, quadtree_paper, scale, search
+from benchmarks import (
+    asdpq_paper,
+    datasets,
+    descriptions,
+    gateway,
+    gpu,
+    pictures,
+    quadtree_paper,
+    scale,
+    search,
+    template,
+)
 from tests import engines
 
 BENCHMARKS = {
@@ -17,7 +28,9 @@ BENCHMARKS = {
     "growth": scale.growth,
     "commands": scale.commands,
     "gateway": gateway.run,
+    "template": template.run,
     "pictures": pictures.run,
+    "gpu": lambda _: gpu.run(),
     "quadtree-paper": quadtree_paper.run,
     "asdpq-paper": asdpq_paper.run,
 }

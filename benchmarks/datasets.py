@@ -118,6 +118,12 @@ def wallpapers() -> list[Path]:
     return largest + _pictures_in(package("mate-backgrounds"))
 
 
+def grain(size: tuple[int, int]) -> Image.Image:
+    """Return a sensor's noise around 128. Without it, an enlarged picture is far too small and quick to decode."""
+    noise = np.random.default_rng(0).normal(128, 4, size[::-1])
+    return Image.fromarray(noise.round().astype(np.uint8)).convert("RGB")
+
+
 def _split(name: str, metric: str, vectors: np.ndarray, labels: np.ndarray, held_out: int) -> Dataset:
     queries, base = np.split(np.random.default_rng(0).permutation(len(vectors)), [held_out])
     return Dataset(name, metric, vectors[base], labels[base], vectors[queries], labels[queries])

@@ -69,11 +69,23 @@ def _added_time(collection: Collection, ask: Caller, ids: list[str], seconds: fl
             times[name].append(report.seconds(partial(ways[name], id)))
     hops = [report.seconds(refused) for _ in range(1000)]
     # The first third lets the engine compile its hot paths.
-    library, gateway = (1000 * median(each[len(each) // 3 :]) for each in times.values())
+    alone = [median(each[len(each) // 3 :]) for each in times.values()]
+    turns = [
+        [rate(lambda way=way: way(random.choice(ids)), CLIENTS, seconds / 10) for way in ways.values()]
+        for _ in range(5)
+    ]
     return [
-        ["By id: `Collection.search`, gateway, added, ms", f"{library:.2f}, {gateway:.2f}, {gateway - library:.2f}"],
+        ["By id, 1 client: `Collection.search`, gateway, added, ms", _difference(*alone)],
+        [
+            f"The same with {CLIENTS} clients, as time over searches answered",
+            _difference(*1 / np.median(turns, axis=0)),
+        ],
         ["A search that is refused without asking the engine, ms", f"{1000 * median(hops):.2f}"],
     ]
+
+
+def _difference(library: float, gateway: float) -> str:
+    return ", ".join(f"{1000 * seconds:.2f}" for seconds in (library, gateway, gateway - library))
 
 
 def _load(ask: Caller, makers: dict[str, Callable[[], dict]], server: psutil.Process, seconds: float) -> list:

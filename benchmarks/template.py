@@ -1,60 +1,40 @@
-"""Recall of the stored search template against brute force, asked with two plain calls.
-
-    python -m benchmarks.template --index fashion
-
-The collection holds `datasets.fashion().vectors`, with row numbers for ids. It is made if it does not exist.
-"""
-
-import argparse
+"""Recall of the stored search template against brute force, asked with two plain calls."""
 
 import numpy as np
 
 from benchmarks import datasets
-from quadlens import Collection, NotFound
+from benchmarks.report import PAGE, publish
+from benchmarks.truth import Truth, recall
+from quadlens import Collection
+from quadlens.plugin.connection import Engine
 from quadlens.plugin.paths import path
 
-EFFORTS = (0.25, 0.5, 2, 1)  # The default goes last, so that it is the one left stored.
-K = 10
+EFFORTS = (0.25, 0.5, 1, 2)
+EXAMPLES = 200
 
 
-def more_like(collection: Collection, template: str, id: str) -> tuple[set[int], int]:
-    """Return the rows that the template finds for a document, and how many it scored, up to 10,000."""
-    send, name = collection.engine.request, collection.name
-    like = send("GET", path(name, "_source", id), params={"_source_includes": "quadlens"})["quadlens"]
-    hits = send("POST", path(name, "_search", "template"), {"id": template, "params": {"like": like, "k": K}})["hits"]
-    return {int(hit["_id"]) for hit in hits["hits"]}, hits["total"]["value"]
+def run(engine: Engine) -> None:
+    """Publish a row for each effort."""
+    data, collection = datasets.fashion(), Collection("templated", engine)
+    collection.add_vectors(data.vectors)
+    examples = np.random.default_rng(0).choice(len(data.vectors), EXAMPLES, replace=False)
+    with_own = Truth(data.vectors, data.metric).top(data.vectors[examples], k=11)
+    tops = [top[top != example] for top, example in zip(with_own, examples, strict=True)]
 
-
-def true_neighbours(vectors: np.ndarray, rows: np.ndarray) -> list[set[int]]:
-    """Return each row's nearest others by cosine."""
-    unit = vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
-    cosines = unit[rows] @ unit.T
-    cosines[np.arange(len(rows)), rows] = -np.inf
-    return [set(best.tolist()) for best in np.argpartition(-cosines, K, axis=1)[:, :K]]
-
-
-def main() -> None:
-    """Print a Markdown table with a row for each effort."""
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--index", default="fashion")
-    parser.add_argument("--queries", type=int, default=200)
-    options = parser.parse_args()
-
-    vectors, collection = datasets.fashion().vectors.astype(np.float32), Collection(options.index)
-    try:
-        collection.status()
-    except NotFound:
-        collection.add_vectors(vectors)
-    rows = np.random.default_rng(0).choice(len(vectors), options.queries, replace=False)
-    truth = true_neighbours(vectors, rows)
-
-    print(f"| Effort | Recall@{K} | Queries with all {K} | Median documents scored |\n|---|---|---|---|")
+    rows = []
     for effort in EFFORTS:
         template = collection.store_template(effort=effort)
-        found, scored = zip(*(more_like(collection, template, str(row)) for row in rows), strict=True)
-        shares = np.array([len(hits & nearest) / K for hits, nearest in zip(found, truth, strict=True)])
-        print(f"| {effort} | {shares.mean():.3f} | {(shares == 1).mean():.0%} | {np.median(scored):,.0f} |")
+        found, scored = zip(*(_more_like(collection, template, str(row)) for row in examples), strict=True)
+        shares = np.array([recall([ids], [top]) for ids, top in zip(found, tops, strict=True)])
+        rows.append([effort, f"{shares.mean():.3f}", f"{(shares == 1).mean():.0%}", f"{np.median(scored):,.0f}"])
+    headings = ["`--effort`", "Recall@10", "Queries with all 10", "Median documents scored"]
+    publish("template", headings, rows, PAGE.with_name("bare-cluster.md"))
+    collection.drop()
 
 
-if __name__ == "__main__":
-    main()
+def _more_like(collection: Collection, template: str, id: str) -> tuple[list[str], int]:
+    """Return the ids that the template finds for a document, and how many it scored, up to 10,000."""
+    send, name = collection.engine.request, collection.name
+    like = send("GET", path(name, "_source", id), params={"_source_includes": "quadlens"})["quadlens"]
+    hits = send("POST", path(name, "_search", "template"), {"id": template, "params": {"like": like, "k": 10}})["hits"]
+    return [hit["_id"] for hit in hits["hits"]], hits["total"]["value"]
