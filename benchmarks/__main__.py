@@ -1,6 +1,8 @@
 """Run benchmarks on an engine of their own, and write their tables into docs/."""
 
 import os
+import subprocess
+import sys
 
 import click
 
@@ -34,6 +36,8 @@ BENCHMARKS = {
     "quadtree-paper": quadtree_paper.run,
     "asdpq-paper": asdpq_paper.run,
 }
+# In a process of its own, so that the first fit still pays for what every new process does.
+_COMPILE_UMAP = "import numpy; from quadlens.model.layout import lay_out; lay_out(numpy.eye(64, dtype='float32'), 0)"
 
 
 @click.command(help=__doc__)
@@ -41,6 +45,7 @@ BENCHMARKS = {
 def main(names: tuple[str, ...]) -> None:
     """Run the named benchmarks."""
     os.environ["QUADLENS_HOME"] = str(datasets.CACHE / "home")
+    subprocess.run([sys.executable, "-c", _COMPILE_UMAP], check=True)
     with engines.opensearch(knn=True, heap="4g") as node:
         for name in BENCHMARKS if "all" in names else names:
             BENCHMARKS[name](node.connect())
