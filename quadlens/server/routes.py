@@ -92,7 +92,8 @@ async def embed(request: Request) -> Response:
     asked, example = request.query_params, await read_body(request)
 
     def run() -> Response:
-        manifest = gateway.collection(request, asked["index"]).read(lambda reader: reader.generation.manifest)
+        served = gateway.collection(request, gateway.only or asked["index"])  # The caller may know it by an alias.
+        manifest = served.read(lambda reader: reader.generation.manifest)
         if manifest.fingerprint != asked["fingerprint"]:
             raise NotFound(f"Here {manifest.collection!r} has another model.")
         if asked["kind"] == "text":

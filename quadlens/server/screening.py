@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from quadlens.errors import InputError
+from quadlens.plugin.generation import Generation
 from quadlens.schemas.arrays import Json
 
 _ANYWHERE = {
@@ -60,8 +61,10 @@ def screen(body: Json, parameters: Mapping[str, Any]) -> None:
     _inspect(body, "", "")
 
 
-def screen_for_alias(body: Json) -> None:
-    """Refuse the parts of a search to which engines do not apply an alias's filter."""
+def screen_for_alias(body: Json, generation: Generation) -> None:
+    """On a filtered alias, refuse the parts of a search to which engines do not apply the filter."""
+    if generation.name not in generation.manifest.aliases:
+        return
     if form := "suggest" if "suggest" in body else next(_unfiltered_forms(body, ""), None):
         raise InputError(
             f"Here the gateway does not support [{form}], which can show what this alias's filter hides. "

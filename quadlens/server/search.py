@@ -39,9 +39,11 @@ def answer(collection: Collection, embeddings: Embeddings, body: Json, parameter
     count = len(list(clauses(body.get("query"))))
     if count > MAX_CLAUSES:
         raise InputError(f"The query holds {count} [{NAME}] clauses. Use at most {MAX_CLAUSES}; one can list many ids.")
+    current = collection.read(lambda reader: reader)
+    screen_for_alias(body, current.generation)
     try:
         if not count:
-            return _forward(collection.read(lambda reader: reader), body, parameters)
+            return _forward(current, body, parameters)
         reply = collection.read(lambda reader: _Search(reader, embeddings, body, parameters).run())
     except EngineError as error:
         if error.status == 400 and f"unknown query [{NAME}]" in str(error.body):
@@ -174,8 +176,6 @@ class _Search:
 
 def _forward(reader: Reader, body: Json, parameters: Mapping[str, Any]) -> Json:
     generation = reader.generation
-    if generation.name in generation.manifest.aliases:
-        screen_for_alias(body)
     reply: Json = generation.engine.request("POST", path(generation.name, "_search"), body, params=parameters)
     return reply
 

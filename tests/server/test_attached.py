@@ -150,6 +150,11 @@ def test_what_ignores_an_aliass_filter_is_refused(engine, site, tenants):
     ]:
         for query in ({"match_all": {}}, calls.similar(id="0")):
             assert f"[{form}]" in calls.refusal(calls.call(url, body | {"query": query}))
+    join = {"has_child": {"type": "note", "query": {"match_all": {}}}}
+    beside = {"query": {"bool": {"must": calls.similar(id="0"), "filter": join}}}
+    explored = f"{site}/_explorer/api/search?" + urlencode({"index": f"{tenants}-a", "filter": json.dumps(join)})
+    for reply in (calls.call(url, beside), calls.call(explored, {})):
+        assert "does not support [has_child]" in calls.refusal(reply)
     counted = calls.found(url, {"aggs": {"g": {"global": {}, "aggs": {"t": {"terms": terms | {"min_doc_count": 1}}}}}})
     assert [bucket["key"] for bucket in counted["aggregations"]["g"]["t"]["buckets"]] == ["a"]
 
