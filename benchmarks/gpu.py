@@ -29,7 +29,7 @@ from quadlens.vision.embedders import Encoder, load
 from quadlens.vision.recipe import DEFAULT_MAX_PIXELS, Recipe
 
 # The size of the JPEGs, and how many are embedded
-WORK = {(256, 256): 60_000, (640, 480): 30_000, (4000, 3000): 4_000}
+WORK = {(256, 256): 40_000, (640, 480): 20_000, (4000, 3000): 3_000}
 DISTINCT = 200
 
 
