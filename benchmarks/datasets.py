@@ -76,7 +76,7 @@ def sift() -> Dataset:
 
 
 def patches() -> Dataset:
-    """DINOv2's patch tokens of pieces of wallpapers, labelled by the wallpaper. Nothing was tuned on these."""
+    """DINOv2's patch tokens of pieces of wallpapers, labelled by the wallpaper."""
     table = cached("patches", _patch_tokens)
     return _split("patches", "cosine", table[:, 1:], table[:, 0].astype(int) % 10, HELD_OUT)
 
