@@ -54,17 +54,17 @@ _UNFILTERED = {
 }
 
 
-def screen(body: Json, parameters: Mapping[str, Any]) -> None:
+def screen(body: Json, parameters: Mapping[str, Any], generation: Generation) -> None:
     """Refuse a search unless it is known to stay inside its collection."""
     check_names(parameters, _IN_URL, "parameter")
     check_names(body, _IN_BODY, "search option")
     _inspect(body, "", "")
+    if generation.name in generation.manifest.aliases:
+        _inspect_for_alias(body)
 
 
-def screen_for_alias(body: Json, generation: Generation) -> None:
-    """On a filtered alias, refuse the parts of a search to which engines do not apply the filter."""
-    if generation.name not in generation.manifest.aliases:
-        return
+def _inspect_for_alias(body: Json) -> None:
+    """Refuse the parts of a search to which engines do not apply an alias's filter."""
     if form := "suggest" if "suggest" in body else next(_unfiltered_forms(body, ""), None):
         raise InputError(
             f"Here the gateway does not support [{form}], which can show what this alias's filter hides. "

@@ -19,7 +19,7 @@ from quadlens.schemas.arrays import Json
 from quadlens.server.clause import NAME, Clause
 from quadlens.server.limits import MAX_CLAUSES
 from quadlens.server.rewrite import PLACES, Context, clauses, lone_clause, rewrite
-from quadlens.server.screening import screen, screen_for_alias
+from quadlens.server.screening import screen
 
 # A search with no more than these is answered from the ranking's own hits.
 _PLAIN = {"query", "from", "size", "_source", "track_total_hits"}
@@ -35,12 +35,11 @@ _INCOMPATIBLE = {
 def answer(collection: Collection, embeddings: Embeddings, body: Json, parameters: Mapping[str, Any]) -> Json:
     """Return the reply to a search. One with no `similar_image` goes to the engine as it is."""
     started = time.perf_counter()
-    screen(body, parameters)
+    current = collection.read(lambda reader: reader)
+    screen(body, parameters, current.generation)
     count = len(list(clauses(body.get("query"))))
     if count > MAX_CLAUSES:
         raise InputError(f"The query holds {count} [{NAME}] clauses. Use at most {MAX_CLAUSES}; one can list many ids.")
-    current = collection.read(lambda reader: reader)
-    screen_for_alias(body, current.generation)
     try:
         if not count:
             return _forward(current, body, parameters)

@@ -8,7 +8,7 @@ from starlette.datastructures import QueryParams
 from quadlens.errors import InputError
 from quadlens.query.session import Reader
 from quadlens.schemas.arrays import Json
-from quadlens.server.screening import screen, screen_for_alias
+from quadlens.server.screening import screen
 
 MAX_FACETS = 6
 _CHOICE = "f."
@@ -57,6 +57,5 @@ class View:
         columns = reader.columns
         chosen = [{"term": {columns.for_grouping(name, "narrow by"): value}} for name, value in self.choices]
         typed = columns.filters(self.filter)
-        screen({"query": typed}, {})
-        screen_for_alias({"query": typed}, reader.generation)
+        screen({"query": typed}, {}, reader.generation)
         return [*typed, *chosen]
