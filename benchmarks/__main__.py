@@ -3,21 +3,11 @@
 import os
 import subprocess
 import sys
+from importlib import import_module
 
 import click
 
-from benchmarks import (
-    asdpq_paper,
-    datasets,
-    descriptions,
-    gateway,
-    gpu,
-    pictures,
-    quadtree_paper,
-    scale,
-    search,
-    template,
-)
+from benchmarks import asdpq_paper, datasets, descriptions, gateway, pictures, quadtree_paper, scale, search, template
 from tests import engines
 
 BENCHMARKS = {
@@ -32,7 +22,7 @@ BENCHMARKS = {
     "gateway": gateway.run,
     "template": template.run,
     "pictures": pictures.run,
-    "gpu": lambda _: gpu.run(),
+    "gpu": lambda _: import_module("benchmarks.gpu").run(),  # It loads torch, which most others do without.
     "quadtree-paper": quadtree_paper.run,
     "asdpq-paper": asdpq_paper.run,
 }

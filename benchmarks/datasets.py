@@ -16,7 +16,7 @@ from pathlib import Path
 
 import numpy as np
 import platformdirs
-from PIL import Image
+from PIL import Image, ImageChops
 
 CACHE = Path(os.environ.get("QUADLENS_BENCH_CACHE") or platformdirs.user_cache_dir("quadlens-bench"))
 SIGLIP = "google/siglip2-base-patch16-224"
@@ -118,10 +118,12 @@ def wallpapers() -> list[Path]:
     return largest + _pictures_in(package("mate-backgrounds"))
 
 
-def grain(size: tuple[int, int]) -> Image.Image:
-    """Return a sensor's noise around 128. Without it, an enlarged picture is far too small and quick to decode."""
+def camera(size: tuple[int, int]) -> Callable[[Image.Image, Path], None]:
+    """Return a function that saves a picture of this size as a camera's JPEG."""
+    # Without a sensor's grain, an enlarged picture is far too small and quick to decode.
     noise = np.random.default_rng(0).normal(128, 4, size[::-1])
-    return Image.fromarray(noise.round().astype(np.uint8)).convert("RGB")
+    grain = Image.fromarray(noise.round().astype(np.uint8)).convert("RGB")
+    return lambda picture, path: ImageChops.add(picture, grain, offset=-128).save(path, quality=92)
 
 
 def _split(name: str, metric: str, vectors: np.ndarray, labels: np.ndarray, held_out: int) -> Dataset:

@@ -14,7 +14,7 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from PIL import Image, ImageChops
+from PIL import Image
 from transformers import SiglipVisionModel, logging
 
 from benchmarks import datasets
@@ -71,11 +71,11 @@ def bare_rate(model: str) -> float:
 
 def write_jpegs(folder: Path, size: tuple[int, int]) -> list[Path]:
     """Write the demo's pictures at this size, with a sensor's grain."""
-    grain = datasets.grain(size)
+    save = datasets.camera(size)
 
     def write(number: int, source: Path) -> Path:
         picture = decode(source, size=max(size)).image.resize(size, Image.Resampling.BILINEAR)
-        ImageChops.add(picture, grain, offset=-128).save(path := folder / f"{number}.jpg", quality=92)
+        save(picture, path := folder / f"{number}.jpg")
         return path
 
     with ThreadPoolExecutor() as pool:

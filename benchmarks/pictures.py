@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageChops
+from PIL import Image
 
 from benchmarks import datasets
 from benchmarks.clients import QUADLENS
@@ -40,14 +40,14 @@ def camera_folder(count: int) -> Path:
     if folder.exists():
         return folder
     sources = [path for path in datasets.wallpapers() if path.suffix == ".jpg"]
-    pieces, grain = np.random.default_rng(0).uniform((0, 0, 0.4), 1, (count, 3)), datasets.grain(SIZE)
+    pieces, save = np.random.default_rng(0).uniform((0, 0, 0.4), 1, (count, 3)), datasets.camera(SIZE)
 
     def write(destination: Path, number: int) -> None:
         picture = Image.open(sources[number % len(sources)]).convert("RGB")
         extent = pieces[number, 2] * min(np.divide(picture.size, SIZE)) * np.array(SIZE)
         corner = pieces[number, :2] * (picture.size - extent)
         piece = picture.resize(SIZE, Image.Resampling.BILINEAR, (*corner, *corner + extent))
-        ImageChops.add(piece, grain, offset=-128).save(destination / f"{number}.jpg", quality=92)
+        save(piece, destination / f"{number}.jpg")
 
     with tempfile.TemporaryDirectory(dir=folder.parent) as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
         (unfinished := Path(scratch, "pictures")).mkdir()
