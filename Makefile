@@ -1,4 +1,5 @@
-PYTHON ?= python3
+VERSION := $(shell cat .python-version)
+PYTHON ?= python$(VERSION)
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.quadlens-installed
@@ -25,7 +26,13 @@ lint: $(READY)
 bench: $(READY)
 	$(BIN)/python -m benchmarks all
 
-$(READY): pyproject.toml
-	$(PYTHON) -m venv $(VENV)
+$(VENV)/pyvenv.cfg: .python-version
+	@$(PYTHON) -c 'import ensurepip' 2>/dev/null || { \
+		echo "quadlens needs Python $(VERSION) with its venv module, and $(PYTHON) does not run here."; \
+		echo "Install it, as with 'uv python install $(VERSION)' or 'apt install python$(VERSION)-venv', or name it: make PYTHON=/path/to/python"; \
+		exit 1; } >&2
+	$(PYTHON) -m venv --clear $(VENV)
+
+$(READY): $(VENV)/pyvenv.cfg pyproject.toml
 	$(BIN)/pip install --editable ".[dev]"
 	touch $@

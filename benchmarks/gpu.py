@@ -1,4 +1,4 @@
-"""Pictures a second on a GPU, from files to stored vectors, beside the model's bare forward pass. Needs no engine.
+"""Pictures a second on a GPU, from files to vectors, beside the model's bare forward pass. Needs no engine.
 
 python -m benchmarks.gpu [FOLDER OF A SIGLIP 2 MODEL]
 """
@@ -10,7 +10,6 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -19,18 +18,15 @@ from transformers import SiglipVisionModel, logging
 
 from benchmarks import datasets
 from benchmarks.report import publish, seconds
-from quadlens.cli.demo import SAMPLE
-from quadlens.indexer.embedding import Embeddings, Page
-from quadlens.indexer.scan import File
-from quadlens.indexer.store import Store
 from quadlens.vision.decode import decode
 from quadlens.vision.device import best_device, fastest_precision
-from quadlens.vision.embedders import Encoder, load
-from quadlens.vision.recipe import DEFAULT_MAX_PIXELS, Recipe
+from quadlens.vision.embedders import Encoder, Job, load
+from quadlens.vision.recipe import Recipe
 
 # The size of the JPEGs, and how many are embedded
-WORK = {(256, 256): 40_000, (640, 480): 20_000, (4000, 3000): 3_000}
+WORK = {(256, 256): 15_000, (640, 480): 8_000, (4000, 3000): 2_000}
 DISTINCT = 200
+SAMPLE = Path(__file__).parents[1] / "quadlens/cli/sample"
 
 
 def run(model: str = datasets.SIGLIP) -> None:
@@ -83,20 +79,13 @@ def write_jpegs(folder: Path, size: tuple[int, int]) -> list[Path]:
 
 
 def pipeline_rate(encoder: Encoder, files: list[Path], count: int, *, thumbnails: bool) -> float:
-    """Return the pictures a second of indexing's own embedding step, into an empty store."""
-    # The files repeat, each time under a new hash, so that every one is read, decoded and embedded again.
-    repeated = (files[number % len(files)] for number in range(count))
-    pages = [Page(File(path.name, str(path), path.stat(), f"{number:032}")) for number, path in enumerate(repeated)]
-    with (
-        tempfile.TemporaryDirectory() as home,
-        patch.dict(os.environ, QUADLENS_HOME=home),
-        Store(encoder.fingerprint) as store,
-    ):
-        embeddings = Embeddings(encoder, store, thumbnails=thumbnails, max_pixels=DEFAULT_MAX_PIXELS)
-        failures: list[str] = []
-        took = seconds(lambda: failures.extend(each for _, each in embeddings.of(pages) if isinstance(each, str)))
+    """Return the pictures a second of the stream that indexing embeds with. Each is read and decoded afresh."""
+    jobs = (Job(files[number % len(files)]) for number in range(count))
+    results = (result for _, result in encoder.stream(jobs, thumbnails=thumbnails))
+    failures: list[Exception] = []
+    took = seconds(lambda: failures.extend(result for result in results if isinstance(result, Exception)))
     if failures:
-        raise RuntimeError(failures[0])
+        raise failures[0]
     return count / took
 
 

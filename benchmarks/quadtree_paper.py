@@ -116,7 +116,7 @@ class Study:
         yield from self._in_tree("Window", name, points, Quadtree, nodes.window)
 
     def _in_tree(
-        self, method: str, name: str, points: np.ndarray, kind: type["Quadtree"], choose: Choose
+        self, method: str, name: str, points: np.ndarray, kind: type[Quadtree], choose: Choose
     ) -> Iterator[Method]:
         images, queries = np.split(points, [len(self._vectors)])
         tree = kind(images)

@@ -4,10 +4,12 @@ import re
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from matplotlib.figure import Figure
 
-from benchmarks.race import Outcome
+if TYPE_CHECKING:
+    from benchmarks.race import Outcome
 
 PAGE = Path(__file__).parents[1] / "docs/benchmarks.md"
 PAPERS = PAGE.with_name("papers.md")
@@ -26,7 +28,7 @@ def publish(name: str, headings: Sequence[str], rows: Iterable[Sequence[object]]
     page.write_text(text)
 
 
-def plot(name: str, curves: Mapping[str, Sequence[Outcome]]) -> None:
+def plot(name: str, curves: Mapping[str, Sequence["Outcome"]]) -> None:
     """Draw each contender's median time against its recall, into docs/images."""
     figure = Figure(figsize=(5, 3.4), layout="constrained")
     axes = figure.subplots()

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import ArrayLike
 
@@ -30,8 +30,6 @@ if TYPE_CHECKING:
     from quadlens.query.results import Hit
     from quadlens.vision.embedders import Embedder
 
-T = TypeVar("T")
-
 
 class Collection:
     """Images or vectors with their metadata, searchable by looks. Safe to share between threads.
@@ -40,7 +38,7 @@ class Collection:
     `embedder` is a model of your own. `scripts=False` scores in the client even where the engine could.
     """
 
-    def __init__(self, name: str, client: Client = None, *, embedder: "Embedder | None" = None, scripts: bool = True):
+    def __init__(self, name: str, client: Client = None, *, embedder: Embedder | None = None, scripts: bool = True):
         self.name = check_name(name)
         self._client = client
         self._embeddings = Embeddings(embedder)
@@ -59,7 +57,7 @@ class Collection:
     def add_images(
         self,
         folder: str | os.PathLike[str],
-        metadata: "Source | None" = None,
+        metadata: Source | None = None,
         *,
         model: str | None = None,
         symmetric: bool | None = None,
@@ -72,7 +70,7 @@ class Collection:
         force: bool = False,
         shard: str | tuple[int, int] | None = None,
         shards: int | None = None,
-    ) -> "Report":
+    ) -> Report:
         """Index a folder's pictures, or bring them up to date. They are searchable when this returns."""
         from quadlens.indexer.folder import Options, add_images
         from quadlens.indexer.scan import checked_folder
@@ -84,12 +82,12 @@ class Collection:
         self,
         matrix: ArrayLike | os.PathLike[str],
         ids: Iterable[object] | None = None,
-        metadata: "Source | None" = None,
+        metadata: Source | None = None,
         metric: Metric | None = None,
         *,
         shard: str | tuple[int, int] | None = None,
         shards: int | None = None,
-    ) -> "Report":
+    ) -> Report:
         """Index the rows of an `(n, d)` array or `.npy` file. A new collection's metric defaults to cosine."""
         from quadlens.indexer.matrix import add_vectors
         from quadlens.indexer.target import Part
@@ -111,7 +109,7 @@ class Collection:
         thumbnails: bool | None = None,
         max_pixels: int = DEFAULT_MAX_PIXELS,
         metric: Metric | None = None,
-    ) -> "Report":
+    ) -> Report:
         """Add search in place to your own index of this name, or bring it up to date. See docs/attach.md."""
         from quadlens.indexer.attach.sync import Options, attach
 
@@ -127,7 +125,7 @@ class Collection:
     def search(
         self,
         *,
-        image: "Examples[Picture]" = None,
+        image: Examples[Picture] = None,
         like: Examples[str] = None,
         unlike: Examples[str] = None,
         exclude: str | Sequence[str] | None = None,
@@ -212,7 +210,7 @@ class Collection:
         filter: Filters = None,
         verify: bool = False,
         fields: str | Sequence[str] | None = None,
-    ) -> "list[list[Hit]]":
+    ) -> list[list[Hit]]:
         """Return groups of copies, largest first. `verify` confirms each pair by matching keypoints in the files."""
         from quadlens.indexer.ledger import Ledger
         from quadlens.indexer.sources import registered_folders
@@ -230,7 +228,7 @@ class Collection:
         strategies: Strategy | Sequence[Strategy] = ("landmark", "window", "distance", "exact"),
         efforts: float | Sequence[float] = (0.25, 0.5, 1, 2, 4),
         filter: Filters = None,
-    ) -> "list[Measurement]":
+    ) -> list[Measurement]:
         """Measure recall, NDCG and latency against exact search, asking with some of the collection's own entries."""
         from quadlens.query.evaluation import evaluate
 
@@ -289,7 +287,7 @@ class Collection:
 
         self._write(drop)
 
-    def read(self, reading: Callable[[Reader], T]) -> T:
+    def read[T](self, reading: Callable[[Reader], T]) -> T:
         """Run a function on the current generation, and again if a refit overtakes it. For quadlens's own servers."""
         return self._follower.read(lambda generation: reading(self._reader_of(generation)))
 
@@ -303,7 +301,7 @@ class Collection:
             reader = self._reader = Reader(generation, scripts=reader.scripts if reader else self._scripts)
         return reader
 
-    def _write(self, writing: "Callable[[Target], T]") -> T:
+    def _write[T](self, writing: Callable[[Target], T]) -> T:
         from quadlens.indexer.target import Target
 
         try:
@@ -311,7 +309,7 @@ class Collection:
         finally:
             self._written()
 
-    def _write_in_place(self, writing: "Callable[[Host], T]") -> T:
+    def _write_in_place[T](self, writing: Callable[[Host], T]) -> T:
         from quadlens.indexer.attach.host import Host
 
         try:

@@ -16,7 +16,7 @@ jobs:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
         with:
-          python-version: "3.11"
+          python-version-file: .python-version
       - run: .ci/run
 
   official-image:
@@ -54,7 +54,6 @@ jobs:
       - uses: actions/checkout@v4
       - uses: astral-sh/setup-uv@v6
         with:
-          python-version: "3.11"
           activate-environment: true
       # The runners have no GPU, and the CUDA build of torch is several gigabytes.
       - run: uv pip install --torch-backend cpu --editable ".[dev]"

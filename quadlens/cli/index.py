@@ -32,7 +32,7 @@ _SHOWN_SKIPS = 20
 @shards_option
 @on_collection
 def index(
-    collection: "Collection", folder: Path | None, vectors: Path | None, metric: Any, as_json: bool, **options: Any
+    collection: Collection, folder: Path | None, vectors: Path | None, metric: Any, as_json: bool, **options: Any
 ) -> None:
     """Index a folder of pictures, or bring it up to date.
 
@@ -55,7 +55,7 @@ def index(
     print_report(collection.name, report, as_json)
 
 
-def print_report(name: str, report: "Report", as_json: bool = False) -> None:
+def print_report(name: str, report: Report, as_json: bool = False) -> None:
     """Print what a run did, and what deserves a look."""
     if as_json:
         print_json(report.to_json())

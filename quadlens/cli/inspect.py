@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 @filter_option
 @click.option("--html", type=Path, metavar="FILE", help="Also write a contact sheet.")
 @on_collection
-def duplicates(collection: "Collection", html: Path | None, as_json: bool, **options: Any) -> None:
+def duplicates(collection: Collection, html: Path | None, as_json: bool, **options: Any) -> None:
     """Find groups of copies, resized and recompressed ones too."""
     from quadlens.query.results import Result
 
@@ -46,7 +46,7 @@ def duplicates(collection: "Collection", html: Path | None, as_json: bool, **opt
 @filter_option
 @click.option("--plot", type=Path, metavar="FILE", help="Draw recall against time, as PNG, SVG or PDF.")
 @on_collection
-def evaluate(collection: "Collection", plot: Path | None, as_json: bool, **options: Any) -> None:
+def evaluate(collection: Collection, plot: Path | None, as_json: bool, **options: Any) -> None:
     """Measure recall, NDCG and time against exact search."""
     from quadlens.query import evaluation
 
@@ -76,7 +76,7 @@ def evaluate(collection: "Collection", plot: Path | None, as_json: bool, **optio
 
 @click.command()
 @on_collection
-def status(collection: "Collection", as_json: bool) -> None:
+def status(collection: Collection, as_json: bool) -> None:
     """Show counts, size, model, cell balance and drift."""
     facts = collection.status()
     if as_json:

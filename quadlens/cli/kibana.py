@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 )
 @on_collection
 def kibana(
-    collection: "Collection",
+    collection: Collection,
     kibana_url: str | None,
     overwrite: bool,
     ca_certs: Path | None,

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 @click.command()
 @shards_option
 @on_collection
-def refit(collection: "Collection", shards: int | None, as_json: bool) -> None:
+def refit(collection: Collection, shards: int | None, as_json: bool) -> None:
     """Fit the index afresh from the stored vectors.
 
     Searches and writes go on meanwhile. `index` does this by itself when a collection needs it.
@@ -36,7 +36,7 @@ def refit(collection: "Collection", shards: int | None, as_json: bool) -> None:
 @click.option("-y", "--yes", is_flag=True, help="Do not ask first.")
 @on_collection
 def delete(
-    collection: "Collection", ids: tuple[str, ...], filter: tuple[str, ...], everything: bool, yes: bool, as_json: bool
+    collection: Collection, ids: tuple[str, ...], filter: tuple[str, ...], everything: bool, yes: bool, as_json: bool
 ) -> None:
     """Delete entries, or a whole collection. Your files are never touched.
 

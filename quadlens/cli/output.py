@@ -43,7 +43,7 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
         click.secho(padded.rstrip(), bold=number == 0)
 
 
-def print_hits(hits: "Sequence[Hit]", *, first: int = 1, every_field: bool = False) -> None:
+def print_hits(hits: Sequence[Hit], *, first: int = 1, every_field: bool = False) -> None:
     """Print hits with their first few fields."""
     from quadlens.schemas.fields import flattened
 
@@ -61,7 +61,7 @@ def print_hits(hits: "Sequence[Hit]", *, first: int = 1, every_field: bool = Fal
     print_table(["#", "score", *(["looks", "text"] if fused else []), "id", *names], rows)
 
 
-def print_result(result: "Result", *, first: int = 1, every_field: bool = False) -> None:
+def print_result(result: Result, *, first: int = 1, every_field: bool = False) -> None:
     """Print a search's hits, and whatever else it was asked for."""
     if result.hits:
         print_hits(result.hits, first=first, every_field=every_field)

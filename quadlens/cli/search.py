@@ -45,7 +45,7 @@ STRATEGIES = ["landmark", "window", "distance", "exact"]
 @click.option("--html", type=Path, metavar="FILE", help="Also write a contact sheet.")
 @click.option("--print-query", is_flag=True, help="Print the request for Dev Tools, in place of searching.")
 @on_collection
-def search(collection: "Collection", html: Path | None, print_query: bool, as_json: bool, **options: Any) -> None:
+def search(collection: Collection, html: Path | None, print_query: bool, as_json: bool, **options: Any) -> None:
     """Find pictures by example, description, text and filter.
 
     Examples add up, and one counts double with ^2 after it.

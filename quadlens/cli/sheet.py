@@ -29,14 +29,14 @@ figcaption { font-size: 12px; overflow-wrap: anywhere } b { display: block }
 """
 
 
-def write_sheet(file: Path, title: str, groups: "Iterable[tuple[str, Sequence[Hit]]]") -> None:
+def write_sheet(file: Path, title: str, groups: Iterable[tuple[str, Sequence[Hit]]]) -> None:
     """Write each group under its heading."""
     parts = [_HEAD, f"<title>{escape(title)}</title><h1>{escape(title)}</h1>"]
     parts += [f"<h2>{escape(heading)}</h2><section>{''.join(map(_figure, hits))}</section>" for heading, hits in groups]
     file.write_text("\n".join(parts), encoding="utf-8")
 
 
-def _figure(hit: "Hit") -> str:
+def _figure(hit: Hit) -> str:
     thumbnail = str(hit.source.get("quadlens", {}).get("thumbnail"))
     picture = f'<img src="{thumbnail}" alt="">' if _INLINE_PICTURE.fullmatch(thumbnail) else ""
     return f"<figure>{picture}<figcaption><b>{hit.score:#.3g}</b>{escape(hit.id)}</figcaption></figure>"

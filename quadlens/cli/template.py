@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 @click.option("--effort", type=float, default=1.0, show_default=True, help="More finds more, and takes longer.")
 @click.option("--remove", is_flag=True, help="Delete the template.")
 @on_collection
-def template(collection: "Collection", effort: float, remove: bool, as_json: bool) -> None:
+def template(collection: Collection, effort: float, remove: bool, as_json: bool) -> None:
     """Store a search template that finds more like a document.
 
     Any client can run it, with no gateway. Storing it takes the cluster privilege `manage`.

@@ -3,9 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from itertools import islice
 from threading import Event
-from typing import TypeVar
 
 import orjson
 
@@ -15,9 +13,6 @@ from quadlens.model.threads import sharing_cores
 from quadlens.plugin.connection import Engine, engine_error
 from quadlens.plugin.paths import path
 from quadlens.schemas.arrays import Json
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 _REQUEST_BYTES = 4 << 20
 _THREADS = 3
@@ -70,7 +65,7 @@ def send(
     return refusals
 
 
-def concurrently(work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
+def concurrently[T, R](work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
     """Yield each batch's result in order, working on a few at once and reading no further ahead."""
     running: deque[Future[R]] = deque()
     over = Event()
@@ -86,13 +81,6 @@ def concurrently(work: Callable[[T], R], batches: Iterable[T]) -> Iterator[R]:
     finally:
         over.set()
         pool.shutdown(cancel_futures=True)
-
-
-def batched(items: Iterable[T], size: int) -> Iterator[list[T]]:
-    """Cut items into lists of `size`, and a shorter last one."""
-    remaining = iter(items)
-    while batch := list(islice(remaining, size)):
-        yield batch
 
 
 def _requests(items: Sequence[bytes]) -> Iterator[list[int]]:

@@ -18,7 +18,7 @@ _ROWS_AT_ONCE = 10_000
 class Catalog:
     """The rows that describe a folder's pictures. Without a table, no picture has one."""
 
-    def __init__(self, table: "Table | None", folder: Path, names: Sequence[str]):
+    def __init__(self, table: Table | None, folder: Path, names: Sequence[str]):
         self._table = table
         self._rows: dict[str, int] = {}
         self._digests: list[str] = []

@@ -3,11 +3,11 @@
 import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
 from quadlens.errors import UnreadableImage
-from quadlens.indexer.bulk import batched
 from quadlens.indexer.scan import File
 from quadlens.indexer.store import Embedding, Store, stamp
 from quadlens.plugin.generation import Generation
@@ -30,7 +30,7 @@ class Page(NamedTuple):
 class Embeddings:
     """Gives each page its embedding, and makes each at most once."""
 
-    def __init__(self, encoder: "Encoder", store: Store, *, thumbnails: bool, max_pixels: int):
+    def __init__(self, encoder: Encoder, store: Store, *, thumbnails: bool, max_pixels: int):
         self.encoder = encoder
         self.thumbnails = thumbnails
         self._store = store
@@ -109,7 +109,7 @@ class Embeddings:
         return None if known and self.thumbnails and "thumbnail" not in known.facts else known
 
 
-def from_decoded(result: "Embedded") -> Embedding:
+def from_decoded(result: Embedded) -> Embedding:
     """Return an encoder's result with its facts as a document holds them."""
     facts = {name: value for name in _DECODED_FACTS if (value := getattr(result, name)) is not None}
     return Embedding(result.vector, facts | _location(result.location))

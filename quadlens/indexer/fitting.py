@@ -35,7 +35,7 @@ MAX_FITTED = 2_000_000
 _DOCUMENTS_PER_SHARD = 10_000_000
 
 
-def fit(engine: Engine, draft: Manifest, vectors: Rows, size: int, custom: "Embedder | None") -> tuple[Manifest, Model]:
+def fit(engine: Engine, draft: Manifest, vectors: Rows, size: int, custom: Embedder | None) -> tuple[Manifest, Model]:
     """Fit a model for a collection of `size`, store it, and return it with the manifest of its generation."""
     descriptions = _descriptions(draft, custom) if draft.embedder and size > training.SMALL else None
     log.info("Fitting the index to %s vectors", f"{size:,}")
@@ -46,9 +46,7 @@ def fit(engine: Engine, draft: Manifest, vectors: Rows, size: int, custom: "Embe
     return manifest, model
 
 
-def create(
-    engine: Engine, draft: Manifest, vectors: Rows, shards: int | None, custom: "Embedder | None" = None
-) -> bool:
+def create(engine: Engine, draft: Manifest, vectors: Rows, shards: int | None, custom: Embedder | None = None) -> bool:
     """Make an empty collection that suits these vectors. Return False if another process has made it first."""
     ledger = Ledger(engine, draft.collection)
     with Lease(ledger) as lease:
@@ -106,7 +104,7 @@ def stored_sample(generation: Generation, size: int) -> AbstractContextManager[R
     return sampled((block.vectors for block in blocks), generation.manifest, min(size, MAX_FITTED))
 
 
-def _descriptions(manifest: Manifest, custom: "Embedder | None") -> Floats | None:
+def _descriptions(manifest: Manifest, custom: Embedder | None) -> Floats | None:
     """Return the embedded prompts, if the collection's model reads text and is at hand."""
     try:
         encoder = encoder_for(manifest, custom)

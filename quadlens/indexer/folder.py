@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import batched, chain
 from pathlib import Path
 from typing import Any, Literal
 
@@ -10,7 +10,6 @@ import numpy as np
 
 from quadlens.errors import InputError
 from quadlens.indexer import fitting, sources
-from quadlens.indexer.bulk import batched
 from quadlens.indexer.catalog import Catalog
 from quadlens.indexer.documents import Batch, Record
 from quadlens.indexer.embedding import Embeddings, Page, shown_facts

@@ -100,7 +100,7 @@ def _check_fits(manifest: Manifest, draft: Manifest) -> None:
         raise InputError(f"{name} uses the {manifest.metric} metric, not {draft.metric}. Use another collection.")
 
 
-def _given_ids(ids: Iterable[object] | None, table: "Table | None", count: int) -> list[str] | None:
+def _given_ids(ids: Iterable[object] | None, table: Table | None, count: int) -> list[str] | None:
     given: Sequence[object]
     if isinstance(ids, str | bytes):
         raise InputError("ids is one string. Give a list with an id for each vector.")

@@ -5,13 +5,11 @@ import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from threading import Event
-from typing import Any, TypeVar
+from typing import Any
 
 from quadlens.errors import EngineError, Unreachable
 from quadlens.plugin.connection import Engine
 from quadlens.progress import log
-
-T = TypeVar("T")
 
 PATIENCE_SECONDS = 300
 PASSING_STATUSES = frozenset({429, 502, 503, 504})
@@ -50,7 +48,7 @@ def announce(attempt: int, error: Exception) -> None:
         log.warning("%s Trying again for up to %d s.", error, PATIENCE_SECONDS)
 
 
-def from_the_top(work: Callable[[], T]) -> T:
+def from_the_top[T](work: Callable[[], T]) -> T:
     """Do work that scrolls through an index, and start over if the engine loses its place, as in a restart."""
     for last in attempts():
         try:

@@ -4,6 +4,7 @@ import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
 from dataclasses import replace
+from itertools import batched
 
 from quadlens.errors import EngineError, NotFound, QuadlensError
 from quadlens.indexer import bulk
@@ -209,7 +210,7 @@ class _Copier:
         for documents in self._old.scan({"_source": False}):
             versions.executemany("INSERT INTO alive VALUES (?, ?)", map(_identity, documents))
         versions.execute("CREATE TABLE gone AS SELECT key, routing FROM copied EXCEPT SELECT * FROM alive")
-        for rows in bulk.batched(versions.execute("SELECT * FROM gone"), 5000):
+        for rows in batched(versions.execute("SELECT * FROM gone"), 5000):
             self._send(bulk.action("delete", {"_id": key} | ({"routing": to} if to else {})) for key, to in rows)
         versions.executescript("DELETE FROM copied WHERE (key, routing) IN gone; DROP TABLE gone; DROP TABLE alive")
 

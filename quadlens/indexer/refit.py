@@ -72,7 +72,7 @@ class Health:
 
 
 def refit(
-    follower: Follower, custom: "Embedder | None", *, only_if_needed: bool = False, shards: int | None = None
+    follower: Follower, custom: Embedder | None, *, only_if_needed: bool = False, shards: int | None = None
 ) -> None:
     """Fit the collection afresh from its stored vectors, while it stays in use."""
     fitting.check_shard_count(shards)
@@ -80,7 +80,7 @@ def refit(
     follower.forget()
 
 
-def _refit(follower: Follower, custom: "Embedder | None", only_if_needed: bool, shards: int | None) -> None:
+def _refit(follower: Follower, custom: Embedder | None, only_if_needed: bool, shards: int | None) -> None:
     ledger = Ledger(follower.engine, follower.name)
     with Lease(ledger) as lease:
         tidy(ledger)

@@ -8,7 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from quadlens.errors import InputError
-from quadlens.indexer.bulk import batched
 from quadlens.indexer.report import Skipped
 from quadlens.indexer.store import Store, file_digest
 from quadlens.progress import progress
@@ -79,15 +78,21 @@ def identify(files: list[File], store: Store) -> list[Skipped]:
     unknown = [file for file in files if not file.content]
     skipped = []
     with ThreadPoolExecutor(_HASHING_THREADS) as pool, progress("Reading", len(unknown), "files") as advance:
-        for batch in batched(unknown, 256):
-            for file, hashed in zip(batch, [pool.submit(file_digest, file.path) for file in batch], strict=True):
-                try:
-                    file.content = hashed.result()
-                    store.note_content(file.path, file.stat, file.content)
-                except OSError as error:
-                    skipped.append(Skipped(file.name, error.strerror or str(error)))
-            advance(len(batch))
+        for file, hashed in zip(unknown, pool.map(_hashed, unknown, buffersize=256), strict=True):
+            if isinstance(hashed, OSError):
+                skipped.append(Skipped(file.name, hashed.strerror or str(hashed)))
+            else:
+                file.content = hashed
+                store.note_content(file.path, file.stat, hashed)
+            advance(1)
     return skipped
+
+
+def _hashed(file: File) -> str | OSError:
+    try:
+        return file_digest(file.path)
+    except OSError as error:
+        return error
 
 
 def readable(name: str) -> str:

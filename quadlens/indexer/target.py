@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any
 
 from quadlens.errors import EngineError, InputError, NotFound
 from quadlens.indexer.fitting import check_shard_count
@@ -19,13 +19,11 @@ if TYPE_CHECKING:
     from quadlens.indexer.metadata.table import Table
     from quadlens.vision.embedders import Embedder
 
-T = TypeVar("T")
-
 
 class Target:
     """A collection that may not exist yet. Once the engine has answered at all, its failures are waited out."""
 
-    def __init__(self, engine: Engine, name: str, custom: "Embedder | None" = None):
+    def __init__(self, engine: Engine, name: str, custom: Embedder | None = None):
         self.engine = PatientEngine(engine)
         try:
             self.existing = _find(engine, name)
@@ -43,7 +41,7 @@ class Target:
         self.follower = Follower(self.engine, name)
         self.ledger = Ledger(self.engine, name)
 
-    def read_table(self, metadata: Any) -> "Table | None":
+    def read_table(self, metadata: Any) -> Table | None:
         """Read metadata, converted to the types that the collection already has."""
         if metadata is None:
             return None
@@ -62,7 +60,7 @@ class Target:
                     f"Leave out --shards, or change it with `quadlens refit --shards {shards}`."
                 )
 
-    def read(self, reader: Callable[[Generation], T]) -> T:
+    def read[T](self, reader: Callable[[Generation], T]) -> T:
         """Run `reader`, and again if a refit or a restart of the engine cuts it short."""
         return from_the_top(lambda: self.follower.read(reader))
 
@@ -91,7 +89,7 @@ class Part:
     count: int = 1
 
     @classmethod
-    def parse(cls, shard: str | tuple[int, int] | None) -> "Part":
+    def parse(cls, shard: str | tuple[int, int] | None) -> Part:
         """Read `I/N`, or a pair."""
         if shard is None:
             return cls()

@@ -6,6 +6,7 @@ A document's cell names a row in a table of neighbouring cells, and its stored v
 import json
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import batched
 
 import numpy as np
 
@@ -61,7 +62,7 @@ def install(generation: Generation, effort: float) -> str:
     id, key = f"quadlens-{collection}", fields.leaf(generation.cell_field)
     rows = (bulk.action("index", {"_id": _ROW + tag}, {key: near}) for tag, near in _table(generation.model, effort))
     # The table goes first, since the engine takes a missing row for an empty one.
-    for batch in bulk.batched(rows, _ROWS_AT_ONCE):
+    for batch in batched(rows, _ROWS_AT_ONCE):
         for refusal in bulk.send(engine, model_index(collection), batch, is_alias=False).values():
             raise refusal
     engine.request("PUT", path("_scripts", id), {"script": {"lang": "mustache", "source": _source(generation)}})

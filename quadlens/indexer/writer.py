@@ -1,6 +1,7 @@
 """Writing records into a live collection, whatever else is writing to it or refitting it."""
 
 from collections.abc import Callable, Iterable, Sequence
+from itertools import batched
 
 from quadlens.errors import EngineError
 from quadlens.indexer import bulk
@@ -47,7 +48,7 @@ class Writer:
 
     def remove(self, ids: Iterable[str]) -> None:
         """Delete documents."""
-        for batch in bulk.batched(ids, 5000):
+        for batch in batched(ids, 5000):
             items = [bulk.action("delete", {"_id": fields.document_key(id)}) for id in batch]
             for last in attempts():
                 generation = self._follower.current()

@@ -93,7 +93,7 @@ def _parse_url(url: str) -> tuple[NodeConfig, str | None]:
             raise ValueError
         default_port = DEFAULT_PORTS[parts.scheme]
         node = NodeConfig(parts.scheme, parts.hostname, parts.port or default_port, path_prefix=parts.path.rstrip("/"))
-    except (AttributeError, KeyError, ValueError):
+    except AttributeError, KeyError, ValueError:
         raise InputError(
             "The engine URL is not valid. Write http://HOST:PORT or https://USER:PASSWORD@HOST:PORT/PREFIX, "
             "with / ? and # in a password percent-encoded."

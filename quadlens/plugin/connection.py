@@ -6,7 +6,7 @@ The `elasticsearch` client refuses OpenSearch and older servers, but the transpo
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
 import elastic_transport
@@ -21,7 +21,7 @@ from quadlens.plugin.local import service
 if TYPE_CHECKING:
     from elasticsearch import Elasticsearch
 
-Client: TypeAlias = "str | Sequence[str] | Elasticsearch | Engine | None"
+type Client = str | Sequence[str] | Elasticsearch | Engine | None
 
 TIMEOUT = 60.0
 CONNECT_TIMEOUT = 5.0
@@ -71,7 +71,7 @@ class Engine:
                 raise
             return None
 
-    def with_authorization(self, header: str | None) -> "Engine":
+    def with_authorization(self, header: str | None) -> Engine:
         """Return an engine on the same connections that sends this `Authorization` header, or none, for its own."""
         headers = self._headers.copy()
         headers.pop("authorization", None)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -17,8 +17,6 @@ from quadlens.plugin.paths import path
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats, Ints, Json
 from quadlens.schemas.manifest import Manifest, check_name
-
-T = TypeVar("T")
 
 MAX_RESULT_WINDOW = 10_000
 MAX_SHARDS = 1024
@@ -223,20 +221,20 @@ class Follower:
         """Start afresh at the next read, as after a write."""
         self._generation = None
 
-    def read(self, reader: Callable[[Generation], T]) -> T:
+    def read[T](self, reader: Callable[[Generation], T]) -> T:
         """Run `reader`, and again on the new generation if it failed because the collection changed."""
         generation = self.current()
         for _ in range(_ATTEMPTS):
             try:
                 return self._vouched_for(reader(generation), generation)
-            except (Superseded, EngineError, InputError, NotFound):
+            except Superseded, EngineError, InputError, NotFound:
                 latest = self.reload()
                 if latest == generation:
                     raise
                 generation = latest
         return self._vouched_for(reader(generation), generation)
 
-    def _vouched_for(self, result: T, generation: Generation) -> T:
+    def _vouched_for[T](self, result: T, generation: Generation) -> T:
         # An attached index starts to lose a fit's fields `RECHECK_SECONDS` after a refit, which a read may outlast.
         if generation.manifest.attached and self.current().manifest.generation != generation.manifest.generation:
             raise Superseded(f"The index {self.name!r} was refitted while it was being read. Try again.")

@@ -130,7 +130,7 @@ def _verifier(generation: Generation, folders: Mapping[str, Path]) -> Callable[[
     from quadlens.vision.decode import decode
 
     @lru_cache(maxsize=2000)
-    def features(id: str) -> "Keypoints":
+    def features(id: str) -> Keypoints:
         ours = generation.sources([id], {"includes": [fields.ROOT]})[id][fields.ROOT]
         try:
             if ours.get("folder") not in folders:

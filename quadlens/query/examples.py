@@ -31,7 +31,7 @@ _REMEMBERED = 1024
 class Embeddings:
     """Embeds queries, and remembers the latest. Safe to share between threads."""
 
-    def __init__(self, custom: "Embedder | None" = None):
+    def __init__(self, custom: Embedder | None = None):
         self.custom = custom
         self._known: LRUCache[Hashable, Floats] = LRUCache(_REMEMBERED)
         self._lock = threading.Lock()

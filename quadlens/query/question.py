@@ -5,7 +5,7 @@ import operator
 import os
 from collections.abc import KeysView, Mapping, Sequence, ValuesView
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from numpy.typing import ArrayLike
 
@@ -16,12 +16,11 @@ from quadlens.schemas.arrays import Json
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-T = TypeVar("T")
 Strategy = Literal["landmark", "window", "distance", "exact"]
-Filters: TypeAlias = str | Json | Sequence[str | Json] | None
-Picture: TypeAlias = "str | os.PathLike[str] | bytes | Image"
+type Filters = str | Json | Sequence[str | Json] | None
+type Picture = str | os.PathLike[str] | bytes | Image
 # One example, several, or several with weights
-Examples: TypeAlias = T | Sequence[T | tuple[T, float]] | Mapping[T, float] | None
+type Examples[T] = T | Sequence[T | tuple[T, float]] | Mapping[T, float] | None
 
 MAX_DEPTH = 1000
 MAX_EXAMPLES = 100
@@ -34,7 +33,7 @@ _SEVERAL = (list, tuple, set, frozenset, range, KeysView, ValuesView)
 class Question:
     """The keywords of `Collection.search`. docs/searching.md describes each."""
 
-    image: "Examples[Picture]" = None
+    image: Examples[Picture] = None
     like: Examples[str] = None
     unlike: Examples[str] = None
     exclude: str | Sequence[str] | None = None

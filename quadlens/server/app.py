@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 
 
 def create_app(
-    client: Client = None, *, index: str | None = None, hosts: Iterable[str] = (), embedder: "Embedder | None" = None
+    client: Client = None, *, index: str | None = None, hosts: Iterable[str] = (), embedder: Embedder | None = None
 ) -> Starlette:
     """Return the application for a cluster's collections, or for `index` alone.
 

@@ -52,7 +52,7 @@ class Batcher:
 
 
 class _Model:
-    def __init__(self, encoder: "Encoder", worker: ThreadPoolExecutor):
+    def __init__(self, encoder: Encoder, worker: ThreadPoolExecutor):
         self.encoder = encoder
         self.texts = Batcher(encoder.embed_texts, worker)
         self.pictures = Batcher(encoder.embed_pictures, worker)
@@ -61,7 +61,7 @@ class _Model:
 class WarmEmbeddings(Embeddings):
     """Embeds in batches, within the server's limits."""
 
-    def __init__(self, custom: "Embedder | None" = None):
+    def __init__(self, custom: Embedder | None = None):
         super().__init__(custom)
         self._models: dict[str | None, _Model] = {}
         # Just one thread, because torch keeps a pool of threads and memory for each that calls it.

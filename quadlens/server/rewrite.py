@@ -26,7 +26,7 @@ class Context(NamedTuple):
     scoring: bool = True
     negated: bool = False
 
-    def inside(self, part: str) -> "Context":
+    def inside(self, part: str) -> Context:
         """Return the context of a compound query's part."""
         if part in ("must_not", "negative"):
             # Among a filter's few matches, the nearest hundred would be all of them.

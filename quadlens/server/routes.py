@@ -62,7 +62,7 @@ async def msearch(request: Request) -> Response:
                 raise
             return error_body(error)
 
-    responses = await asyncio.gather(*map(one, objects[::2], objects[1::2]))
+    responses = await asyncio.gather(*map(one, objects[::2], objects[1::2], strict=False))
     return json_reply({"took": round(1000 * (time.perf_counter() - started)), "responses": responses}, pretty=pretty)
 
 

@@ -44,7 +44,7 @@ def hue_histogram(image: Image.Image) -> np.ndarray:
     red, green, blue = cv2.split(pixels)
     chroma = np.maximum(np.maximum(red, green), blue) - np.minimum(np.minimum(red, green), blue)
     hues = cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV)[..., 0] * (chroma >= _LEAST_CHROMA)
-    shares = np.bincount(hues.ravel(), minlength=_HUES) / hues.size
+    shares = np.bincount(hues.ravel().astype(np.intp), minlength=_HUES) / hues.size
     # Recompression moves a flat colour to the next bin, so neighbouring bins share their counts.
     return np.asarray(np.sqrt((np.roll(shares, -1) + 2 * shares + np.roll(shares, 1)) / 4))
 

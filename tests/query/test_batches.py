@@ -17,7 +17,7 @@ def test_search_many_gives_each_row_its_neighbours(store, count, filter):
     results = store.collection.search_many(store.queries[:count], filter=filter)
     truths = [store.nearest(query, where=where[filter]) for query in store.queries[:count]]
     assert [len(result.hits) for result in results] == [len(truth) for truth in truths]
-    assert sum(map(recall, results, truths)) >= 0.97 * count
+    assert sum(map(recall, results, truths, strict=False)) >= 0.97 * count
     for query, result in zip(store.queries[:5], results, strict=False):
         for hit in result.hits:
             assert hit.score == pytest.approx(cosines(store.vectors, query)[int(hit.id)], abs=5e-5)

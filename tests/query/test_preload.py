@@ -72,7 +72,7 @@ def test_hits_come_from_memory_and_match_brute_force(preloaded, sharded_shop, fi
     assert {result.explain.scored_by for result in singles} == {"memory"}
     for results in (singles, preloaded.search_many(queries, filter=filter)):
         assert [len(result.hits) for result in results] == [len(truth) for truth in truths]
-        assert np.mean(list(map(recall, results, truths))) >= 0.97
+        assert np.mean(list(map(recall, results, truths, strict=False))) >= 0.97
         for hit in results[0].hits:
             assert hit.score == pytest.approx(cosines(shop.vectors, queries[0])[int(hit.id)], abs=5e-5)
             assert hit.source["row"] == int(hit.id)

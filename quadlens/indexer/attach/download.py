@@ -66,7 +66,7 @@ class Downloader:
             raise UnreadableImage(f"its server was too slow; --timeout is {self._timeout:g} s") from None
         except OSError as error:
             raise UnreadableImage(f"the download failed: {error.strerror or error}") from None
-        except (ValueError, http.client.InvalidURL):
+        except ValueError, http.client.InvalidURL:
             raise UnreadableImage("its URL is not valid") from None
         except http.client.HTTPException:
             raise UnreadableImage("its server's answer is cut short or is not HTTP") from None

@@ -41,7 +41,7 @@ class Pictures:
 
     def __init__(
         self,
-        encoder: "Encoder",
+        encoder: Encoder,
         store: Store,
         root: Path | None,
         downloader: Downloader,

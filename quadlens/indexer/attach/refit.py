@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from quadlens.vision.embedders import Embedder
 
 
-def refit(host: Host, custom: "Embedder | None", shards: int | None = None) -> None:
+def refit(host: Host, custom: Embedder | None, shards: int | None = None) -> None:
     """Fit an attached index afresh from its stored vectors, while it stays in use."""
     if shards is not None:
         raise InputError(f"{host.name!r} is your own index, so quadlens leaves its shards alone. Leave out --shards.")
@@ -33,7 +33,7 @@ def refit(host: Host, custom: "Embedder | None", shards: int | None = None) -> N
         replace_fit(host, lease, custom)
 
 
-def replace_fit(host: Host, lease: Lease, custom: "Embedder | None") -> None:
+def replace_fit(host: Host, lease: Lease, custom: Embedder | None) -> None:
     """Do a refit under a lease that is already held."""
     retire_other_fits(host, lease)
     host.refresh()

@@ -6,7 +6,7 @@ bytes and written back whole, on condition that nobody has written it meanwhile.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import islice
+from itertools import batched, islice
 from typing import Any, NamedTuple
 
 import msgspec
@@ -32,7 +32,7 @@ class Address(NamedTuple):
     routing: str | None
 
     @classmethod
-    def of(cls, hit: Json) -> "Address":
+    def of(cls, hit: Json) -> Address:
         """Return the address of a search hit."""
         return cls(hit["_id"], hit.get("_routing"))
 
@@ -107,12 +107,12 @@ def rewrite(host: Host, addresses: Sequence[Address], revise: Revise) -> dict[Ad
 def rewrite_matching(host: Host, query: Json, revise: Revise, advance: Callable[[int], object]) -> dict[Address, str]:
     """Rewrite every document of the index that matches, and make the result visible."""
 
-    def work(addresses: list[Address]) -> tuple[int, dict[Address, str]]:
+    def work(addresses: Sequence[Address]) -> tuple[int, dict[Address, str]]:
         return len(addresses), rewrite(host, addresses, revise)
 
     refused: dict[Address, str] = {}
     host.refresh()
-    for count, left in bulk.concurrently(work, bulk.batched(map(Address.of, host.scan(query, [], whole=True)), BATCH)):
+    for count, left in bulk.concurrently(work, batched(map(Address.of, host.scan(query, [], whole=True)), BATCH)):
         refused |= left
         advance(count)
     host.refresh()
@@ -140,7 +140,7 @@ def _read(host: Host, addresses: Sequence[Address], refused: dict[Address, str])
     content = host.engine.request("POST", path(host.index, "_search"), body, params=parameters, raw=True)
     try:
         reply = msgspec.json.decode(content, type=_Reply)
-    except (msgspec.DecodeError, UnicodeDecodeError):  # Engines take comments in a source, and return them.
+    except msgspec.DecodeError, UnicodeDecodeError:  # Engines take comments in a source, and return them.
         if len(addresses) > 1:
             return [document for address in addresses for document in _read(host, [address], refused)]
         refused[addresses[0]] = "its _source is not standard JSON; write it again as that"

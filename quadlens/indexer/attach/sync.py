@@ -6,7 +6,7 @@ import tempfile
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from itertools import chain
+from itertools import batched, chain
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -63,7 +63,7 @@ class Options:
     metric: Metric | None
 
 
-def attach(host: Host, options: Options, custom: "Embedder | None") -> Report:
+def attach(host: Host, options: Options, custom: Embedder | None) -> Report:
     """Add search to an index, or bring it up to date. A run that is killed is finished by the next."""
     host.check()
     try:
@@ -81,7 +81,7 @@ def attach(host: Host, options: Options, custom: "Embedder | None") -> Report:
 
 
 class _Sync:
-    def __init__(self, host: Host, lease: Lease, field: str, reader: Reader, custom: "Embedder | None"):
+    def __init__(self, host: Host, lease: Lease, field: str, reader: Reader, custom: Embedder | None):
         self._host = host
         self._lease = lease
         self._field = field
@@ -159,7 +159,7 @@ class _Sync:
         if isinstance(self._reader, Pictures):
             entries = _read_ahead(entries)
         with progress(activity, self._host.view().count(), "documents") as advance:
-            for batch in bulk.batched(entries, BATCH):
+            for batch in batched(entries, BATCH):
                 valued = [entry for entry in batch if entry.value is not None]
                 emptied: Outcomes = [(entry, None) for entry in batch if entry.value is None and entry.has_ours]
                 yield [*zip(valued, self._reader.read(valued), strict=True), *emptied]
@@ -252,7 +252,7 @@ def _chosen_field(options: Options, manifest: Manifest | None) -> tuple[str, boo
 
 
 def _pictures(
-    host: Host, manifest: Manifest | None, options: Options, custom: "Embedder | None", resources: ExitStack
+    host: Host, manifest: Manifest | None, options: Options, custom: Embedder | None, resources: ExitStack
 ) -> Pictures:
     if options.metric not in (None, "cosine"):
         raise InputError("--metric goes with --vector-field. Pictures are always compared by cosine.")

@@ -54,7 +54,7 @@ class Cells:
         """Return the values as Python objects."""
         return _tolist(self.values)
 
-    def keep(self, mask: Any) -> "Cells":
+    def keep(self, mask: Any) -> Cells:
         """Return the cells where `mask` is true."""
         mask = np.asarray(mask, dtype=bool)
         if mask.all():

@@ -34,9 +34,9 @@ class Column:
     """Values and the rising positions of their owners. Only filled cells take memory."""
 
     owners: Indices
-    values: "Any | Lists | Objects"
+    values: Any | Lists | Objects
 
-    def between(self, start: int, stop: int) -> "zip[tuple[int, Any]]":
+    def between(self, start: int, stop: int) -> zip[tuple[int, Any]]:
         """Pair each value owned by start..stop with its owner's offset from `start`."""
         low, high = self.owners.searchsorted((start, stop)).tolist()
         if isinstance(self.values, Lists | Objects):

@@ -49,7 +49,7 @@ def _check(status: int, content: bytes) -> None:
     """Kibana answers 200 to an import that it refused, so only `success` tells."""
     try:
         reply = dict(orjson.loads(content))
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         reply = {}
     if status != 200 or "success" not in reply:
         reason = str(reply.get("message", "not an import's reply"))[:LONGEST_REASON].rstrip(".")

@@ -148,7 +148,7 @@ def _lock() -> AbstractContextManager[object]:
 def _latest_run() -> _Run | None:
     try:
         return _Run(**json.loads((home() / "engine.json").read_bytes()))
-    except (OSError, TypeError, ValueError):
+    except OSError, TypeError, ValueError:
         return None
 
 
