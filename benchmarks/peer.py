@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import numpy as np
 import orjson
 
-from quadlens.indexer import bulk
+from quadlens.indexer.storage import bulk
 from quadlens.plugin.connection import Engine
 
 # Stored fields are compressed in blocks, so an id is quicker to get from doc values.

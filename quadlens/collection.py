@@ -22,10 +22,10 @@ from quadlens.schemas.manifest import check_name
 from quadlens.vision.recipe import DEFAULT_MAX_PIXELS
 
 if TYPE_CHECKING:
-    from quadlens.indexer.attach.host import Host
+    from quadlens.indexer.attach.attached import Attached
     from quadlens.indexer.metadata.sources import Source
+    from quadlens.indexer.owned import Owned
     from quadlens.indexer.report import Report
-    from quadlens.indexer.target import Target
     from quadlens.query.evaluation import Measurement
     from quadlens.query.results import Hit
     from quadlens.vision.embedders import Embedder
@@ -68,6 +68,7 @@ class Collection:
         max_pixels: int = DEFAULT_MAX_PIXELS,
         prune: bool = False,
         force: bool = False,
+        new_folder: bool = False,
         shard: str | tuple[int, int] | None = None,
         shards: int | None = None,
     ) -> Report:
@@ -90,7 +91,7 @@ class Collection:
     ) -> Report:
         """Index the rows of an `(n, d)` array or `.npy` file. A new collection's metric defaults to cosine."""
         from quadlens.indexer.matrix import add_vectors
-        from quadlens.indexer.target import Part
+        from quadlens.indexer.owned import Part
 
         return self._write(lambda target: add_vectors(target, matrix, ids, metadata, metric, Part.parse(shard), shards))
 
@@ -114,7 +115,7 @@ class Collection:
         from quadlens.indexer.attach.sync import Options, attach
 
         options = Options(**_keywords(locals(), Options))
-        return self._write_in_place(lambda host: attach(host, options, self._embeddings.custom))
+        return self._write_in_place(lambda target: attach(target, options))
 
     def detach(self) -> int:
         """Remove what `attach` added, and return from how many documents."""
@@ -212,8 +213,8 @@ class Collection:
         fields: str | Sequence[str] | None = None,
     ) -> list[list[Hit]]:
         """Return groups of copies, largest first. `verify` confirms each pair by matching keypoints in the files."""
-        from quadlens.indexer.ledger import Ledger
         from quadlens.indexer.sources import registered_folders
+        from quadlens.indexer.storage.ledger import Ledger
         from quadlens.query.duplicates import find_duplicates
 
         folders = self.read(lambda _: registered_folders(Ledger(self.engine, self.name))) if verify else None
@@ -248,10 +249,10 @@ class Collection:
         from quadlens.indexer.attach.refit import refit as refit_in_place
         from quadlens.indexer.refit import refit
 
-        if self._follower.reload().manifest.attached:
-            self._write_in_place(lambda host: refit_in_place(host, self._embeddings.custom, shards))
+        if self._follower.reload().manifest.refits_in_place:
+            self._write_in_place(lambda target: refit_in_place(target, shards))
         else:
-            self._write(lambda target: refit(target.follower, target.custom, shards=shards))
+            self._write(lambda target: refit(target, shards=shards))
 
     def store_template(self, *, effort: float = 1.0) -> str:
         """Store the search template of docs/bare-cluster.md and return its id. Each refit then renews it."""
@@ -263,7 +264,7 @@ class Collection:
     def remove_template(self) -> bool:
         """Delete the search template, and return whether there was one."""
         from quadlens.indexer import template
-        from quadlens.indexer.ledger import Ledger
+        from quadlens.indexer.storage.ledger import Ledger
 
         return template.remove(Ledger(self.engine, self._follower.current().manifest.collection))
 
@@ -271,15 +272,20 @@ class Collection:
         """Return the ids that `delete` would remove."""
         from quadlens.indexer.removal import select
 
-        named = None if ids is None else [ids] if isinstance(ids, str) else [str(id) for id in ids]
-        return self._follower.read(lambda generation: select(generation, named, filter))
+        stored = Follower(self.engine, self.name, as_stored=True)
+        return list(stored.read(lambda generation: select(generation, _ids(ids), filter)).values())
 
     def delete(self, ids: str | Iterable[str] | None = None, *, filter: Filters = None) -> int:
         """Remove entries by id, by filter or both, and return how many. Their files are not touched."""
         from quadlens.indexer.removal import delete
 
-        selected = self.select(ids, filter=filter)
-        return self._write(lambda target: delete(target, selected))
+        return self._write(lambda target: delete(target, _ids(ids), filter))
+
+    def drop_columns(self, names: str | Sequence[str]) -> int:
+        """Remove columns of metadata from every entry, and return from how many."""
+        from quadlens.indexer.removal import drop_columns
+
+        return self._write(lambda target: drop_columns(target, listed(names)))
 
     def drop(self) -> None:
         """Delete the whole collection."""
@@ -301,25 +307,29 @@ class Collection:
             reader = self._reader = Reader(generation, scripts=reader.scripts if reader else self._scripts)
         return reader
 
-    def _write[T](self, writing: Callable[[Target], T]) -> T:
-        from quadlens.indexer.target import Target
+    def _write[T](self, writing: Callable[[Owned], T]) -> T:
+        from quadlens.indexer.owned import Owned
 
         try:
-            return writing(Target(self.engine, self.name, self._embeddings.custom))
+            return writing(Owned(self.engine, self.name, self._embeddings.custom))
         finally:
             self._written()
 
-    def _write_in_place[T](self, writing: Callable[[Host], T]) -> T:
-        from quadlens.indexer.attach.host import Host
+    def _write_in_place[T](self, writing: Callable[[Attached], T]) -> T:
+        from quadlens.indexer.attach.attached import Attached
 
         try:
-            return writing(Host(self.engine, self.name))
+            return writing(Attached(self.engine, self.name, self._embeddings.custom))
         finally:
             self._written()
 
     def _written(self) -> None:
         self._follower.forget()
         self._preloads.doubt()
+
+
+def _ids(given: str | Iterable[str] | None) -> list[str] | None:
+    return None if given is None else [given] if isinstance(given, str) else [str(id) for id in given]
 
 
 def _keywords(arguments: dict[str, Any], options: Any) -> dict[str, Any]:

@@ -24,15 +24,23 @@ _SHOWN_SKIPS = 20
 @click.option("--metadata", type=Path, metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, joined by a path column.")
 @picture_options
 @click.option("--metric", type=click.Choice(["cosine", "l2"]), help="For --vectors.  [default: cosine]")
+@click.option("--first-id", type=click.IntRange(0), metavar="N", help="For --vectors: number the rows from N.")
 @click.option("--prune", is_flag=True, help="Remove the pictures whose files are gone, and the fields of lost rows.")
-@click.option("--force", is_flag=True, help="Prune even if most of the files or rows are gone.")
+@click.option("--force", is_flag=True, help="Go on even if most of the pictures or rows are gone or replaced.")
+@click.option("--new-folder", is_flag=True, help="This is another card or drive than the one that was mounted here.")
 @click.option("--frames", type=click.Choice(["first", "all"]), default="first", help="Which pages of a file to index.")
 @click.option("--gps", is_flag=True, help="Store where each photo was taken.")
 @click.option("--shard", metavar="I/N", help="Take part I of N, from 0, while other processes take the rest.")
 @shards_option
 @on_collection
 def index(
-    collection: Collection, folder: Path | None, vectors: Path | None, metric: Any, as_json: bool, **options: Any
+    collection: Collection,
+    folder: Path | None,
+    vectors: Path | None,
+    metric: Any,
+    first_id: int | None,
+    as_json: bool,
+    **options: Any,
 ) -> None:
     """Index a folder of pictures, or bring it up to date.
 
@@ -40,16 +48,21 @@ def index(
     quadlens index ~/Pictures --metadata catalog.csv
     quadlens index --vectors embeddings.npy --metric l2 --index own
     """
+    from quadlens.schemas.vectors import open_matrix
+
     if folder is not None and vectors is None:
         if metric is not None:
             raise click.UsageError("--metric goes with --vectors. Pictures are always compared by cosine.")
+        if first_id is not None:
+            raise click.UsageError("--first-id goes with --vectors. Pictures take their ids from an id column.")
         report = collection.add_images(folder, **options)
     elif vectors is not None and folder is None:
         shared = {name: options.pop(name) for name in ("metadata", "shard", "shards")}
         for name in options:
             if click.get_current_context().get_parameter_source(name) is not ParameterSource.DEFAULT:
                 raise click.UsageError(f"--{name.replace('_', '-')} goes with a folder, not with --vectors.")
-        report = collection.add_vectors(vectors, metric=metric, **shared)
+        ids = None if first_id is None else range(first_id, first_id + len(open_matrix(vectors)))
+        report = collection.add_vectors(vectors, ids, metric=metric, **shared)
     else:
         raise click.UsageError("Give either a folder or --vectors.")
     print_report(collection.name, report, as_json)

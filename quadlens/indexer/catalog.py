@@ -1,6 +1,6 @@
 """A table of metadata, looked up by the name of a picture."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -19,11 +19,9 @@ class Catalog:
     """The rows that describe a folder's pictures. Without a table, no picture has one."""
 
     def __init__(self, table: Table | None, folder: Path, names: Sequence[str]):
-        self._table = table
+        self.table = table
         self._rows: dict[str, int] = {}
         self._digests: list[str] = []
-        self.is_given = table is not None
-        self.properties: Json = {}
         self.images_without_row = self.rows_without_image = 0
         if table is not None:
             from quadlens.indexer.metadata.join import join_paths
@@ -35,7 +33,6 @@ class Catalog:
                 for start in range(0, len(table), _ROWS_AT_ONCE)
                 for row in table.rows(start, start + _ROWS_AT_ONCE)
             ]
-            self.properties = table.properties
             self.images_without_row = len(names) - len(self._rows)
             self.rows_without_image = len(table) - len(self._rows)
 
@@ -44,16 +41,23 @@ class Catalog:
 
     def id(self, name: str) -> str | None:
         """Return what the id column calls a picture."""
-        ids = self._table.ids if self._table is not None and name in self else None
+        ids = self.table.ids if self.table is not None and name in self else None
         return ids[self._rows[name]] if ids else None
 
     def digest(self, name: str) -> str | None:
         """Return the hash of a picture's row."""
         return self._digests[self._rows[name]] if name in self else None
 
+    def has_described(self, columns: Collection[str]) -> bool:
+        """Whether a document with these columns had a row in this table, and not only in others."""
+        if self.table is None or not columns:
+            return False
+        shared = set(columns).intersection(self.table.column_names)
+        return len(shared) == len(columns) or not shared.issubset(self.table.key_columns)
+
     def fields(self, name: str) -> Json:
         """Return a picture's row."""
-        return self._table.row(self._rows[name]) if self._table is not None and name in self else {}
+        return self.table.row(self._rows[name]) if self.table is not None and name in self else {}
 
 
 def _by_value(value: Any) -> Any:

@@ -11,20 +11,23 @@ import numpy as np
 
 from quadlens.errors import InputError, NotFound
 from quadlens.indexer import sources
-from quadlens.indexer.lease import Lease
-from quadlens.indexer.ledger import Ledger, create_index, placement
+from quadlens.indexer.storage.documents import Document
+from quadlens.indexer.storage.lease import Lease
+from quadlens.indexer.storage.ledger import Ledger, create_index, placement
 from quadlens.indexer.store import Store
-from quadlens.model import training
+from quadlens.model import quadtree, training
 from quadlens.model.exact import Rows
 from quadlens.model.fitted import Model
 from quadlens.plugin import models
 from quadlens.plugin.connection import Engine
-from quadlens.plugin.generation import MAX_SHARDS, Generation
+from quadlens.plugin.generation import Generation
+from quadlens.plugin.index import MAX_SHARDS, Index
 from quadlens.plugin.spool import spooled
 from quadlens.progress import log
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Floats, Json
 from quadlens.schemas.manifest import Manifest, data_index
+from quadlens.schemas.vectors import read, to_base64
 from quadlens.vision.prompts import PROMPTS
 from quadlens.vision.stored import encoder_for
 
@@ -42,8 +45,27 @@ def fit(engine: Engine, draft: Manifest, vectors: Rows, size: int, custom: Embed
     model = training.fit(vectors, size=size, descriptions=descriptions)
     digest = models.save(engine, draft.collection, model)
     manifest = replace(draft, generation=secrets.token_hex(4), model=digest)
-    models.save_manifest(engine, manifest)
     return manifest, model
+
+
+def fit_fields(model: Model, generation: str, batch: Floats) -> list[Json]:
+    """Return the part of each vector's `quadlens` object that depends on the fit."""
+    if not len(batch):
+        return []
+    cells, points, codes = model.encode(batch)
+    cell_key, code_key = fields.leaf(fields.cell(generation)), fields.leaf(fields.code(generation))
+    rows = cells.tolist(), quadtree.paths(points), quadtree.geo_points(points).tolist(), to_base64(codes)
+    return [
+        {"tags": quadtree.prefixes(path), "point": point, cell_key: model.tags[cell], code_key: code}
+        for cell, path, point, code in zip(*rows, strict=True)
+    ]
+
+
+def refitted(documents: list[Document], model: Model, generation: str, needed: str = "vector") -> Iterator[Json]:
+    """Yield each document's fields under another fit, or none if it lacks a stored vector or the `needed` key."""
+    stored = [one.ours.get("vector") if needed in one.ours else None for one in documents]
+    fits = iter(fit_fields(model, generation, read(filter(None, stored))) if any(stored) else ())
+    return (next(fits) if vector else {} for vector in stored)
 
 
 def create(engine: Engine, draft: Manifest, vectors: Rows, shards: int | None, custom: Embedder | None = None) -> bool:
@@ -51,12 +73,13 @@ def create(engine: Engine, draft: Manifest, vectors: Rows, shards: int | None, c
     ledger = Ledger(engine, draft.collection)
     with Lease(ledger) as lease:
         with suppress(NotFound):
-            Generation.open(engine, draft.collection)
+            Index.open(engine, draft.collection)
             return False
         step = math.ceil(len(vectors) / MAX_FITTED)
         manifest, _ = fit(engine, draft, replace(vectors, matrix=vectors.matrix[::step]), len(vectors), custom)
         lease.confirm()
         sources.forget_all(ledger)
+        models.save_manifest(engine, manifest)
         definition = index_definition(manifest, {}, placement(engine, shards or shard_count(len(vectors))))
         index = data_index(manifest.collection, manifest.generation)
         create_index(engine, index, definition | {"aliases": {manifest.collection: {}}})

@@ -3,31 +3,35 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from quadlens.errors import InputError
 from quadlens.indexer import fitting, sources
-from quadlens.indexer.documents import Batch, Record
+from quadlens.indexer.owned import Owned, Part
+from quadlens.indexer.records import Batch, Record, Records
 from quadlens.indexer.report import Report
 from quadlens.indexer.scan import readable
-from quadlens.indexer.target import Part, Target
-from quadlens.indexer.writer import Writer
+from quadlens.model import quadtree
 from quadlens.model.exact import Rows
+from quadlens.plugin.generation import Generation, id_of, values_only
 from quadlens.progress import progress
-from quadlens.schemas import vectors
-from quadlens.schemas.arrays import Metric
+from quadlens.schemas import fields, vectors
+from quadlens.schemas.arrays import Ints, Metric
 from quadlens.schemas.manifest import Manifest
 
 if TYPE_CHECKING:
     from quadlens.indexer.metadata.table import Table
 
 MAX_ID_LENGTH = 8000
+_SAMPLED_ROWS = 32
 
 
 def add_vectors(
-    target: Target,
+    target: Owned,
     matrix: Any,
     ids: Iterable[object] | None,
     metadata: Any,
@@ -56,9 +60,11 @@ def add_vectors(
 
     is_new = target.existing is None and fitting.create(target.engine, draft, rows, shards)
     _check_fits(target.follower.current().manifest, draft)
-    if names is not None:
-        sources.reserve_numbers(target.ledger, names)
-    numbers = sources.number_rows(target.ledger, matrix) if names is None else names
+    numbers: Sequence[object] | Ints
+    if names is None:
+        numbers = sources.number_rows(target.ledger, matrix, lambda: target.read(lambda now: _refuse_copy(now, rows)))
+    else:
+        sources.reserve_numbers(target.ledger, numbers := names)
 
     def batches() -> Iterator[Batch]:
         for block in rows.slices():
@@ -68,10 +74,8 @@ def add_vectors(
             if records:
                 yield Batch(records, rows[block][mine])
 
-    writer = Writer(target.follower, report, expect_empty=is_new)
-    writer.map_columns(table.properties if table is not None else {})
     with progress("Indexing", len(range(part.number, len(rows), part.count)), "vectors") as advance:
-        writer.write(batches(), advance)
+        Records(target, table, report, expect_empty=is_new).write(batches(), advance)
     target.finish(report)
     return report
 
@@ -98,6 +102,27 @@ def _check_fits(manifest: Manifest, draft: Manifest) -> None:
         )
     if draft.metric != manifest.metric:
         raise InputError(f"{name} uses the {manifest.metric} metric, not {draft.metric}. Use another collection.")
+
+
+def _refuse_copy(generation: Generation, rows: Rows) -> None:
+    """Refuse a matrix most of whose rows the collection has already: it is an edit, and would be doubled."""
+    places = np.unique(np.linspace(0, len(rows) - 1, _SAMPLED_ROWS).astype(np.intp))
+    sample = dict(zip(vectors.to_base64(vectors.quantize(rows[places])), places.tolist(), strict=True))
+    if len(sample) < 3:  # Too few to tell an edit from a repeated vector
+        return
+    # Equal vectors have the same point on the map, so only the documents in its smallest square are read.
+    squares = {"terms": {fields.TAGS: quadtree.paths(generation.model.project(rows[places]))}}
+    hits = chain.from_iterable(generation.scan({"query": squares, **values_only(fields.VECTOR)}))
+    unpadded = {vector.rstrip("="): row for vector, row in sample.items()}  # As OpenSearch returns them
+    found = {unpadded.get(hit["fields"][fields.VECTOR][0].rstrip("=")): id_of(hit) for hit in hits}
+    found.pop(None, None)
+    if 2 * len(found) > len(sample):
+        row = min(row for row in found if row is not None)
+        raise InputError(
+            f"Most of these vectors are in {generation.name!r} already: row {row} is there with the id {found[row]!r}. "
+            "To replace them, give the ids that they have. To add them again, give unused ones. "
+            "Ids come from an id column, --first-id N or ids=. Nothing was changed."
+        )
 
 
 def _given_ids(ids: Iterable[object] | None, table: Table | None, count: int) -> list[str] | None:

@@ -3,15 +3,18 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import accumulate
 from typing import NamedTuple
 
 from quadlens.errors import InputError
 from quadlens.indexer.embedding import Page
+from quadlens.indexer.scan import File
 from quadlens.indexer.sources import Folder
 from quadlens.plugin.generation import Generation
 from quadlens.schemas import fields
 
 NO_ROW = ""  # The digest of a document without metadata
+_FEWEST_IN_DIRECTORY = 5  # Renewing the few photos of one product is an ordinary edit.
 
 
 class Indexed(NamedTuple):
@@ -94,6 +97,23 @@ def make_plan(wanted: Sequence[Wanted], indexed: Sequence[Indexed], folder: Fold
             (plan.moved if old.content in present else plan.lost).append(old)
     plan.superseded = [old for old in unclaimed.values() if contents.get(old.path)]
     return plan
+
+
+def replaced_wholesale(files: Sequence[File], indexed: Sequence[Indexed]) -> tuple[str, int] | None:
+    """Return a directory where most pictures are gone and others have taken their names, and how many have.
+
+    That is how another memory card at the same mount point looks. The whole folder is the directory "".
+    """
+    contents = {file.name: file.content for file in files}
+    present, overwritten, balance = set(contents.values()), Counter[str](), Counter[str]()
+    for old in indexed:
+        if not old.frame and contents.get(old.path) != "":  # Else unreadable, or another shard's
+            is_gone = old.content not in present
+            for directory in ("", *accumulate(f"{part}/" for part in old.path.split("/")[:-1])):
+                balance[directory] += 1 if is_gone else -1
+                overwritten[directory] += is_gone and old.path in contents
+    suspects = (pair for pair in overwritten.items() if pair[1] >= (_FEWEST_IN_DIRECTORY if pair[0] else 1))
+    return next((pair for pair in suspects if balance[pair[0]] > 0), None)
 
 
 def _assign_ids(wanted: Sequence[Wanted], indexed: Sequence[Indexed], absent: list[Indexed], folder: Folder) -> None:

@@ -3,22 +3,24 @@
 import sqlite3
 from collections.abc import Callable, Iterable
 from contextlib import closing, suppress
-from dataclasses import replace
 from itertools import batched
 
-from quadlens.errors import EngineError, NotFound, QuadlensError
-from quadlens.indexer import bulk
-from quadlens.indexer.documents import fit_fields
-from quadlens.indexer.fitting import index_definition, shard_count
-from quadlens.indexer.lease import Lease
-from quadlens.indexer.ledger import Ledger, create_index, delete_index
+from quadlens.errors import EngineError, InputError, NotFound, QuadlensError
+from quadlens.indexer.fitting import index_definition, refitted, shard_count
+from quadlens.indexer.storage import bulk
+from quadlens.indexer.storage.documents import Address
+from quadlens.indexer.storage.lease import Lease
+from quadlens.indexer.storage.ledger import Ledger, create_index, delete_index
+from quadlens.indexer.storage.obstacles import obstacle
+from quadlens.indexer.storage.rewrite import Refused, insist
+from quadlens.indexer.storage.target import Target
 from quadlens.model.fitted import Model
 from quadlens.plugin import models
-from quadlens.plugin.connection import Engine
-from quadlens.plugin.generation import Generation, read_mappings
+from quadlens.plugin.generation import Generation
+from quadlens.plugin.index import Index
 from quadlens.plugin.paths import path
 from quadlens.progress import progress
-from quadlens.schemas import fields, vectors
+from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 from quadlens.schemas.manifest import Manifest, data_index
 
@@ -33,38 +35,44 @@ _NOT_INHERITED = tuple(
     )
 )
 _MANAGED_BY_SERVERLESS = ("index.number_of_", "index.routing.", "index.replication.")
+# The documents have been through the user's pipelines once, and nobody searches them yet.
+SUSPENDED = {"index.refresh_interval": "-1", "index.default_pipeline": "_none", "index.final_pipeline": "_none"}
+_PAGE = 1000
 
 
-def rebuild(old: Generation, manifest: Manifest, model: Model, lease: Lease, shards: int | None = None) -> None:
+def rebuild(
+    target: Target, old: Generation, manifest: Manifest, model: Model, lease: Lease, shards: int | None
+) -> None:
     """Move a collection to a new generation. Until the last step, the old one serves and is left whole."""
-    engine, ledger = old.engine, Ledger(old.engine, old.name)
+    engine, ledger = target.engine, target.ledger
     index = data_index(old.name, manifest.generation)
-    settings = read_settings(engine, old.index)
-    settings = {name: value for name, value in settings.items() if not name.startswith(_NOT_INHERITED)}
+    settings = {name: value for name, value in target.index().settings.items() if not name.startswith(_NOT_INHERITED)}
     if engine.serverless:
         settings = {name: value for name, value in settings.items() if not name.startswith(_MANAGED_BY_SERVERLESS)}
     else:
         needed = max(int(settings["index.number_of_shards"]), shard_count(model.size))
         settings["index.number_of_shards"] = shards or needed
-    # The documents have been through the user's pipelines once, and nobody searches them yet.
-    suspended = {"index.refresh_interval": "-1", "index.default_pipeline": "_none", "index.final_pipeline": "_none"}
 
     try:
         ledger.change(_RECORD, lambda _: {"building": index})
-        definition = index_definition(manifest, old.mappings, settings | suspended)
+        definition = index_definition(manifest, old.mappings, settings | SUSPENDED)
         create_index(engine, index, definition | {"aliases": {_filling(index): {}}})
-        with closing(_Copier(old, manifest, model, _filling(index))) as copier:
+        new = Index.open(engine, index, as_stored=True)
+        if reason := obstacle(new.mappings, new.settings):
+            raise InputError(f"The refit was undone. An index template applies to the new index, so that {reason}")
+        models.save_manifest(engine, manifest)
+        with closing(_Copier(target, old, manifest, model, _filling(index))) as copier:
             with progress("Rewriting", model.size, "documents") as advance:
                 copier.catch_up(advance)
             copier.catch_up()  # Leaves little to do under the block.
-            engine.request("POST", path(index, "_refresh"), timeout=600)
+            new.refresh()
             lease.confirm()
             ledger.change(_RECORD, lambda record: record | {"blocked": old.index})
             engine.request("PUT", path(old.index, "_block", "write"))
             copier.catch_up()
-        engine.request("PUT", path(index, "_settings"), {name: settings.get(name) for name in suspended})
-        engine.request("POST", path(index, "_refresh"))
-        copied, original = replace(old, name=index, index=index).count(), old.count()
+        engine.request("PUT", path(index, "_settings"), {name: settings.get(name) for name in SUSPENDED})
+        new.refresh()
+        copied, original = new.count(), old.count()
         if copied != original:
             raise EngineError(f"The refit copied {copied:,} of {original:,} documents, and was undone. Run it again.")
         lease.confirm()
@@ -85,7 +93,7 @@ def tidy(ledger: Ledger) -> None:
     engine.request_if_exists("POST", "/_aliases", {"actions": [_end_filling(record["building"])]})
     current = None
     with suppress(NotFound):
-        current = Generation.open(engine, ledger.collection)
+        current = Generation.of(Index.open(engine, ledger.collection))
     if current is not None and current.index == record.get("blocked"):  # First, as a snapshot can delay the rest.
         engine.request("PUT", path(current.index, "_settings"), {_WRITE_BLOCK: None})
     if current is None or current.index != record["building"]:
@@ -106,19 +114,6 @@ def wait_for_swap(ledger: Ledger) -> bool:
     return True
 
 
-def read_settings(engine: Engine, index: str) -> Json:
-    """Return an index's settings, by their dotted names."""
-    # An index with no setting to show is left out of the reply.
-    found = engine.request("GET", path(index, "_settings"), params={"flat_settings": True})
-    return {name: value for only in found.values() for name, value in only["settings"].items()}
-
-
-def is_blocked(generation: Generation) -> bool:
-    """Whether a collection's index has a block of any kind."""
-    settings = read_settings(generation.engine, generation.name)
-    return any(name.startswith("index.blocks.") and value == "true" for name, value in settings.items())
-
-
 def _filling(index: str) -> str:
     """Name the alias through which a new index is filled."""
     return f"{index}.filling"
@@ -130,7 +125,7 @@ def _end_filling(index: str) -> Json:
 
 def _swap(old: Generation, index: str) -> None:
     """Move the aliases. Deleting the old index in the same step would fail searches before they could see why."""
-    aliases = old.engine.request("GET", path(old.index, "_alias"))[old.index]["aliases"]
+    aliases = Index.open(old.engine, old.index).aliases
     actions = [
         *({"remove": {"index": old.index, "alias": alias}} for alias in aliases),
         *({"add": {"index": index, "alias": alias, **options}} for alias, options in aliases.items()),
@@ -139,14 +134,15 @@ def _swap(old: Generation, index: str) -> None:
     try:
         old.engine.request("POST", "/_aliases", {"actions": actions})
     except EngineError:
-        if read_mappings(old.engine, old.name)[0] != index:  # Or only the first answer was lost.
+        if Index.open(old.engine, old.name).index != index:  # Or only the first answer was lost.
             raise
 
 
 class _Copier:
     """Keeps the new index in step with the old, remembering on disk which version of each document it has."""
 
-    def __init__(self, old: Generation, manifest: Manifest, model: Model, target: str):
+    def __init__(self, source: Target, old: Generation, manifest: Manifest, model: Model, target: str):
+        self._source = source
         self._old = old
         self._manifest = manifest
         self._model = model
@@ -164,7 +160,7 @@ class _Copier:
         old.refresh()
         self._copy_mappings()
         since = {"range": {"_seq_no": {"gt": self._copied_through}}} if self._copied_through >= 0 else {"match_all": {}}
-        pages = old.scan({"query": since, "seq_no_primary_term": True})
+        pages = old.scan({"query": since, "size": _PAGE, "seq_no_primary_term": True, "_source": False})
         for count in bulk.concurrently(self._copy, map(self._unseen, pages)):
             advance(count)
         self._copied_through = checkpoint
@@ -179,13 +175,13 @@ class _Copier:
                 reply = old.engine.request("GET", path(old.index, "_stats", "docs"), params={"level": "shards"})
                 shards = reply["indices"][old.index]["shards"].values()
                 # A shard with no live copy is left out, and not counted as failed.
-                expected = int(read_settings(old.engine, old.index)["index.number_of_shards"])
+                expected = int(old.settings["index.number_of_shards"])
                 if not reply["_shards"]["failed"] and len(shards) == expected:
                     return int(min(copy["seq_no"]["local_checkpoint"] for copies in shards for copy in copies))
         return -1
 
     def _copy_mappings(self) -> None:
-        _, mappings = read_mappings(self._old.engine, self._old.index)
+        mappings = self._source.index().mappings
         if mappings != self._old.mappings:
             latest = index_definition(self._manifest, mappings, {})["mappings"]
             self._old.engine.request("PUT", path(self._target, "_mapping"), latest)
@@ -195,14 +191,16 @@ class _Copier:
             DO UPDATE SET version = excluded.version WHERE version != excluded.version"""
         return [one for one in documents if self._versions.execute(note, (*_identity(one), _version(one))).rowcount]
 
-    def _copy(self, documents: list[Json]) -> int:
-        ours = [document["_source"] for document in documents if "vector" in document["_source"].get(fields.ROOT, {})]
-        if ours:
-            stored = vectors.read(source[fields.ROOT]["vector"] for source in ours)
-            for source, fit in zip(ours, fit_fields(self._model, self._manifest.generation, stored), strict=True):
-                source[fields.ROOT] = fields.without_fit(source[fields.ROOT]) | fit
-        self._send(bulk.action("index", bulk.address(document), document["_source"]) for document in documents)
-        return len(documents)
+    def _copy(self, hits: list[Json]) -> int:
+        refused: Refused = {}
+        documents = [one for one in self._source.read_documents([*map(Address.of, hits)], refused) if one.source]
+        insist(refused, "The refit was undone.")
+        fits = zip(documents, refitted(documents, self._model, self._manifest.generation), strict=True)
+        sources = (old.with_ours(fields.without_fit(old.ours) | fit) if fit else old.source for old, fit in fits)
+        self._send(
+            bulk.action("index", old.address.to_json(), new) for old, new in zip(documents, sources, strict=True)
+        )
+        return len(hits)
 
     def _copy_deletions(self) -> None:
         versions = self._versions
@@ -211,12 +209,11 @@ class _Copier:
             versions.executemany("INSERT INTO alive VALUES (?, ?)", map(_identity, documents))
         versions.execute("CREATE TABLE gone AS SELECT key, routing FROM copied EXCEPT SELECT * FROM alive")
         for rows in batched(versions.execute("SELECT * FROM gone"), 5000):
-            self._send(bulk.action("delete", {"_id": key} | ({"routing": to} if to else {})) for key, to in rows)
+            self._send(bulk.action("delete", Address(key, to or None).to_json()) for key, to in rows)
         versions.executescript("DELETE FROM copied WHERE (key, routing) IN gone; DROP TABLE gone; DROP TABLE alive")
 
     def _send(self, items: Iterable[bytes]) -> None:
-        for refusal in bulk.send(self._old.engine, self._target, list(items)).values():
-            raise refusal
+        bulk.send_all(self._old.engine, self._target, items)
 
 
 def _identity(document: Json) -> tuple[str, str]:

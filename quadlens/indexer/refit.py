@@ -1,22 +1,19 @@
 """When a collection needs a new fit, and giving it one."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Self
+from typing import Self
 
 import numpy as np
 
 from quadlens.errors import InputError
 from quadlens.indexer import fitting, template
-from quadlens.indexer.lease import Lease
-from quadlens.indexer.ledger import Ledger
-from quadlens.indexer.patience import from_the_top
-from quadlens.indexer.rebuild import is_blocked, rebuild, tidy
+from quadlens.indexer.rebuild import SUSPENDED, rebuild, tidy
+from quadlens.indexer.storage.lease import Lease
+from quadlens.indexer.storage.patience import from_the_top
+from quadlens.indexer.storage.target import Target
 from quadlens.model.training import SMALL
-from quadlens.plugin.generation import Follower, Generation
+from quadlens.plugin.generation import Generation
 from quadlens.progress import log
-
-if TYPE_CHECKING:
-    from quadlens.vision.embedders import Embedder
 
 # Refitting at each doubling costs at most twice the work of indexing, in all.
 MAX_GROWTH = 2.0
@@ -71,29 +68,26 @@ class Health:
         return None
 
 
-def refit(
-    follower: Follower, custom: Embedder | None, *, only_if_needed: bool = False, shards: int | None = None
-) -> None:
-    """Fit the collection afresh from its stored vectors, while it stays in use."""
+def refit(target: Target, *, only_if_needed: bool = False, shards: int | None = None) -> None:
+    """Fit a collection that quadlens owns afresh from its stored vectors, while it stays in use."""
     fitting.check_shard_count(shards)
-    from_the_top(lambda: _refit(follower, custom, only_if_needed, shards))
-    follower.forget()
+    from_the_top(lambda: _refit(target, only_if_needed, shards))
 
 
-def _refit(follower: Follower, custom: Embedder | None, only_if_needed: bool, shards: int | None) -> None:
-    ledger = Ledger(follower.engine, follower.name)
-    with Lease(ledger) as lease:
-        tidy(ledger)
-        old = follower.reload()
+def _refit(target: Target, only_if_needed: bool, shards: int | None) -> None:
+    with Lease(target.ledger) as lease:
+        tidy(target.ledger)
+        old = Generation.of(target.index())
         old.refresh()
         if only_if_needed:
             if not (complaint := Health.of(old).complaint):  # The last holder of the lease has seen to it.
                 return
             log.info("Refitting %s, since %s", old.name, complaint)
-        if is_blocked(old):
+        if old.is_blocked:
             raise InputError(f"The index {old.index} has a block (index.blocks.*). Lift it, then refit.")
+        target.check(old, SUSPENDED)
         size = old.count(old.searchable)
         with fitting.stored_sample(old, size) as vectors:
-            manifest, model = fitting.fit(old.engine, old.manifest, vectors, size, custom)
-        rebuild(old, manifest, model, lease, shards)
-        template.renew(follower.reload())
+            manifest, model = fitting.fit(old.engine, old.manifest, vectors, size, target.custom)
+        rebuild(target, old, manifest, model, lease, shards)
+        template.renew(Generation.of(target.index()))

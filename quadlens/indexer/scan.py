@@ -71,13 +71,16 @@ def scan(folder: Path) -> Listing:
     return listing
 
 
-def identify(files: list[File], store: Store) -> list[Skipped]:
+def identify(files: list[File], store: Store, *, quiet: bool = False) -> list[Skipped]:
     """Fill in each file's hash, and return those that cannot be read, which are left without."""
     for file in files:
         file.content = store.content_of(file.path, file.stat) or ""
     unknown = [file for file in files if not file.content]
     skipped = []
-    with ThreadPoolExecutor(_HASHING_THREADS) as pool, progress("Reading", len(unknown), "files") as advance:
+    with (
+        ThreadPoolExecutor(_HASHING_THREADS) as pool,
+        progress("Reading", 0 if quiet else len(unknown), "files") as advance,
+    ):
         for file, hashed in zip(unknown, pool.map(_hashed, unknown, buffersize=256), strict=True):
             if isinstance(hashed, OSError):
                 skipped.append(Skipped(file.name, hashed.strerror or str(hashed)))

@@ -3,7 +3,7 @@
 import hashlib
 import os
 import secrets
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import count
@@ -14,14 +14,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quadlens.errors import InputError
-from quadlens.indexer.ledger import Ledger
 from quadlens.indexer.scan import File, readable
+from quadlens.indexer.storage.ledger import Ledger
 from quadlens.indexer.store import digest, file_digest
 from quadlens.model.exact import Rows
-from quadlens.plugin.generation import MAX_RESULT_WINDOW, Generation
+from quadlens.plugin.generation import Generation
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Ints, Json
 
+MAX_FOLDERS = 10_000
 _FOLDERS = "folders"
 _NUMBERS = "numbers"
 _WITNESSES = 24
@@ -36,30 +37,44 @@ class Folder:
     prefix: str
 
 
-def register_folder(ledger: Ledger, path: Path, files: list[File]) -> Folder:
-    """Return a folder's entry. One that has been moved, or mounted elsewhere, is known by its files."""
+def register_folder(ledger: Ledger, path: Path, files: list[File], *, is_new: bool = False) -> Folder:
+    """Return a folder's entry. It is known by a sample of its files, and failing that by its place, unless `is_new`.
+
+    The sample tells apart the memory cards that share a mount point, and finds a folder that has moved.
+    """
     place = os.fsencode(path).hex()
     by_name = {file.name: file for file in files}
-    witnesses = [[file.name, _content(file)] for file in files[:: len(files) // _WITNESSES + 1]]
-    top_names = sorted({file.name.partition("/")[0] for file in files if "/" in file.name})
 
-    def has_moved_here(entry: Json) -> bool:
+    def agreement(entry: Json) -> float:
         # By content, since two plates from one microscope have the same names and sizes.
-        moved = sum(
-            name in by_name and not os.path.exists(_place(entry) / name) and _content(by_name[name]) == content  # noqa: PTH110 (never raises)
+        same = sum(
+            name in by_name
+            and (entry["place"] == place or not os.path.exists(_place(entry) / name))  # noqa: PTH110 (never raises)
+            and _content(by_name[name]) == content
             for name, content in entry["witnesses"]
         )
-        return 2 * moved > len(entry["witnesses"])
+        return same / max(len(entry["witnesses"]), 1)
 
     def register(record: Json) -> Json:
         entries: list[Json] = record.get("entries", [])
-        known = next((e for e in entries if e["place"] == place), None) or next(filter(has_moved_here, entries), None)
+        here = [entry for entry in reversed(entries) if entry["place"] == place]
+        known = next((entry for entry in here + entries if agreement(entry) > 0.5), None)
+        if known is None and not is_new:
+            known = max(here, key=agreement, default=None)
         others = [entry for entry in entries if entry is not known]
-        entry = known or _new_entry(path, others)
-        return {"entries": [*others, entry | {"place": place, "witnesses": witnesses, "top_names": top_names}]}
+        return {"entries": [*others, (known or _new_entry(path, others) | _sample(files)) | {"place": place}]}
 
     entry = ledger.change(_FOLDERS, register)["entries"][-1]
     return Folder(entry["label"], entry["prefix"])
+
+
+def note_files(ledger: Ledger, folder: Folder, files: list[File]) -> None:
+    """Renew the sample by which a folder is known, once its files have been accepted as that folder's."""
+    sample = _sample(files)
+    ledger.change(
+        _FOLDERS,
+        lambda old: old and {"entries": [e | sample if e["label"] == folder.label else e for e in old["entries"]]},
+    )
 
 
 def recall_folders(ledger: Ledger, generation: Generation) -> None:
@@ -80,7 +95,7 @@ def recall_folders(ledger: Ledger, generation: Generation) -> None:
 
     def recall() -> Json:
         some = {"size": _WITNESSES, "sort": [fields.CONTENT], "_source": [fields.ID, fields.PATH, fields.CONTENT]}
-        labels = {"terms": {"field": fields.FOLDER, "size": MAX_RESULT_WINDOW}, "aggs": {"some": {"top_hits": some}}}
+        labels = {"terms": {"field": fields.FOLDER, "size": MAX_FOLDERS}, "aggs": {"some": {"top_hits": some}}}
         buckets = generation.search({"size": 0, "aggs": {"labels": labels}})["aggregations"]["labels"]["buckets"]
         return {"entries": list(map(entry, buckets))} if buckets else {}
 
@@ -106,8 +121,11 @@ def forget_all(ledger: Ledger) -> None:
     ledger.change(_NUMBERS, lambda _: {"series": secrets.token_hex(4)})  # Each matrix's record is named after it.
 
 
-def number_rows(ledger: Ledger, matrix: NDArray[Any]) -> Ints:
-    """Return an id for each row. A matrix seen before keeps its numbers, even if rows were added at its end."""
+def number_rows(ledger: Ledger, matrix: NDArray[Any], check_new: Callable[[], None]) -> Ints:
+    """Return an id for each row. A matrix seen before keeps its numbers, even if rows were added at its end.
+
+    `check_new` is called before any other matrix is given numbers.
+    """
     rows = Rows(matrix, "l2")  # As given: scaled to unit length, they could differ in a last bit between machines.
     if not (series := ledger.read(_NUMBERS).get("series")):
         # Starting from 0 would overwrite vectors, and numbering on would double a matrix that was indexed before.
@@ -123,6 +141,8 @@ def number_rows(ledger: Ledger, matrix: NDArray[Any]) -> Ints:
         matching = [known for known in inputs if digests.get(known["length"]) == known["digest"]]
         longest: Json = max(matching, key=lambda known: known["length"]) if matching else {"length": 0, "runs": []}
         if new := len(rows) - longest["length"]:
+            if not longest["length"]:
+                check_new()
             runs = [*longest["runs"], [_allocate(ledger, digests[len(rows)], new), new]]
             longest = {"length": len(rows), "digest": digests[len(rows)], "runs": runs}
         return {"inputs": [*(known for known in inputs if known is not longest), longest]}
@@ -162,7 +182,7 @@ def _prefix_digests(rows: Rows, lengths: set[int]) -> dict[int, str]:
 
 def _new_entry(path: Path, others: list[Json]) -> Json:
     for other in others:
-        if path.is_relative_to(_place(other)):
+        if _place(other) in path.parents:
             raise InputError(
                 f"{readable(str(path))} is inside {readable(str(_place(other)))}, which this collection already has. "
                 "Index that folder again; only what is new gets embedded."
@@ -172,6 +192,13 @@ def _new_entry(path: Path, others: list[Json]) -> Json:
     name = readable(path.name) or "root"
     label = next(label for number in count(1) if (label := name if number == 1 else f"{name}-{number}") not in taken)
     return {"label": label, "prefix": f"{label}/" if others else ""}
+
+
+def _sample(files: list[File]) -> Json:
+    return {
+        "witnesses": [[file.name, _content(file)] for file in files[:: len(files) // _WITNESSES + 1]],
+        "top_names": sorted({file.name.partition("/")[0] for file in files if "/" in file.name}),
+    }
 
 
 def _content(file: File) -> str:

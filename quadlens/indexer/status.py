@@ -14,7 +14,7 @@ from quadlens.schemas.arrays import Json
 def status(generation: Generation) -> Json:
     """Return the object that `status --json` prints."""
     manifest, health = generation.manifest, Health.of(generation)
-    field = (manifest.attached or {}).get("field")
+    field = manifest.field
     return {
         "collection": generation.name,
         "index": generation.index,

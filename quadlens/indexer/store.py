@@ -1,10 +1,12 @@
 """This machine's memory of files and embeddings, so that nothing is hashed or embedded twice."""
 
+import errno
 import hashlib
 import os
 import sqlite3
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from itertools import batched, chain
 from pathlib import Path
 from typing import NamedTuple, Self
 
@@ -12,21 +14,32 @@ import numpy as np
 import orjson
 
 from quadlens.errors import QuadlensError
-from quadlens.home import private_folder
+from quadlens.home import home, private_folder
+from quadlens.plugin.generation import Generation
+from quadlens.schemas import fields
 from quadlens.schemas.arrays import Floats, Json
 
-_SCHEMA = """
-    CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, content TEXT) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS embeddings (
-        fingerprint TEXT, content TEXT, frame INTEGER, facts BLOB, vector BLOB, UNIQUE (fingerprint, content, frame));
-"""
+_FILE = Path("embeddings/store.sqlite")
+# Each step brings a store to the version after its place in the list.
+_UPGRADES = [
+    [
+        "CREATE TABLE IF NOT EXISTS files (path BLOB PRIMARY KEY, stamp TEXT, content TEXT) WITHOUT ROWID",
+        """CREATE TABLE IF NOT EXISTS embeddings (
+            fingerprint TEXT, content TEXT, frame INTEGER, facts BLOB, vector BLOB, UNIQUE (fingerprint, content, frame)
+        )""",
+        "ALTER TABLE embeddings ADD COLUMN collection TEXT",
+        # Version 0 kept every position, and the thumbnails of deleted pictures, which it cannot tell from the others.
+        """UPDATE embeddings
+            SET facts = CAST(json_remove(CAST(facts AS TEXT), '$.location', '$.thumbnail', '$.partial') AS BLOB)""",
+    ],
+]
 _SAVE_SECONDS = 1.0
 # A file this fresh could change again without its times showing it.
 _SETTLED_SECONDS = 2.0
 
 
 class Embedding(NamedTuple):
-    """A picture's vector, and the fields that decoding it gave."""
+    """A picture's vector, and the fields that decoding it gave. A position is never among those that are stored."""
 
     vector: Floats
     facts: Json
@@ -35,17 +48,18 @@ class Embedding(NamedTuple):
 class Store:
     """Embeddings of one embedder, by content. Writes reach the disk within a second or at the next one."""
 
-    def __init__(self, fingerprint: str):
+    def __init__(self, fingerprint: str | None, collection: str | None = None):
         self._fingerprint = fingerprint
+        self._collection = collection
         self._files: dict[bytes, tuple[str, str]] = {}
         self._embeddings: dict[tuple[str, int], Embedding] = {}
         self._saved = time.monotonic()
-        self._file = private_folder("embeddings") / "store.sqlite"
         try:
-            self._database = sqlite3.connect(self._file, timeout=600)
-            self._database.executescript(_SCHEMA)
-        except sqlite3.DatabaseError as error:
-            raise self._unusable(error) from None
+            self._database = sqlite3.connect(private_folder(_FILE.parent.name) / _FILE.name, timeout=600)
+            self._database.execute("PRAGMA secure_delete = ON")  # Otherwise deleted rows stay in the file.
+            self._upgrade()
+        except (sqlite3.DatabaseError, OSError) as error:
+            raise _unusable(error) from None
 
     def __enter__(self) -> Self:
         return self
@@ -58,7 +72,7 @@ class Store:
         finally:
             self._database.close()
         if isinstance(error, sqlite3.DatabaseError):
-            raise self._unusable(error) from None
+            raise _unusable(error) from None
 
     def content_of(self, path: Path | str, stat: os.stat_result) -> str | None:
         """Return a file's hash, if it has not been touched since it was noted."""
@@ -92,8 +106,26 @@ class Store:
         self.put(content, 0, embedding)
         return embedding.vector.reshape(len(texts), -1)
 
-    def _unusable(self, error: sqlite3.DatabaseError) -> QuadlensError:
-        return QuadlensError(f"Cannot use {self._file}: {error}. It is only a cache, so it is safe to delete.")
+    def forget(self, contents: Iterable[str], *, whole_collection: bool = False) -> None:
+        """Remove these pictures and the names of their files, and if asked all that was kept for the collection."""
+        chosen = "(fingerprint = ? AND content IN (SELECT value FROM json_each(?))) OR collection = ?"
+        values = self._fingerprint, orjson.dumps([*contents]).decode(), self._collection if whole_collection else None
+        with self._database as database:
+            database.execute(
+                f"DELETE FROM files WHERE content IN (SELECT content FROM embeddings WHERE {chosen})", values
+            )
+            database.execute(f"DELETE FROM embeddings WHERE {chosen}", values)
+
+    def _upgrade(self) -> None:
+        def steps() -> list[list[str]]:
+            return _UPGRADES[self._database.execute("PRAGMA user_version").fetchone()[0] :]
+
+        if steps():
+            with self._database as database:
+                database.execute("BEGIN IMMEDIATE")  # Another indexer may be at the same point.
+                for statement in chain(*steps(), [f"PRAGMA user_version = {len(_UPGRADES)}"]):
+                    database.execute(statement)
+            database.execute("VACUUM")  # Earlier versions left replaced rows in the file.
 
     def _save_now_and_then(self) -> None:
         if time.monotonic() - self._saved > _SAVE_SECONDS:
@@ -103,13 +135,44 @@ class Store:
         """Write to disk now, in one short transaction, so that other indexers here are never kept waiting."""
         files = [(path, *known) for path, known in self._files.items()]
         embeddings = [
-            (self._fingerprint, *key, orjson.dumps(facts), vector.astype("<f4").tobytes())
+            (self._fingerprint, *key, orjson.dumps(facts), vector.astype("<f4").tobytes(), self._collection)
             for key, (vector, facts) in self._embeddings.items()
         ]
         with self._database:
             self._database.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?)", files)
-            self._database.executemany("INSERT OR REPLACE INTO embeddings VALUES (?, ?, ?, ?, ?)", embeddings)
+            self._database.executemany("INSERT OR REPLACE INTO embeddings VALUES (?, ?, ?, ?, ?, ?)", embeddings)
         self._files, self._embeddings, self._saved = {}, {}, time.monotonic()
+
+
+def forget_unused(generation: Generation, contents: Collection[str]) -> None:
+    """Remove from the store those of these pictures that no document shows any more."""
+    if contents and (home() / _FILE).exists():
+        shown = (_contents(generation, {"terms": {fields.CONTENT: some}}) for some in batched(contents, 10_000))
+        with Store(generation.manifest.fingerprint) as store:
+            store.forget(set(contents).difference(*shown))
+
+
+def forget_collection(name: str, generation: Generation | None = None) -> None:
+    """Remove from the store all that was embedded for a collection, and all that its documents show."""
+    if (home() / _FILE).exists():
+        with Store(generation.manifest.fingerprint if generation else None, name) as store:
+            shown = _contents(generation, {"exists": {"field": fields.CONTENT}}) if generation else ()
+            store.forget(shown, whole_collection=True)
+
+
+def _contents(generation: Generation, query: Json) -> Iterator[str]:
+    for hits in generation.scan({"query": query, "stored_fields": "_none_", "docvalue_fields": [fields.CONTENT]}):
+        yield from (hit["fields"][fields.CONTENT][0] for hit in hits)
+
+
+def _unusable(error: Exception) -> QuadlensError:
+    is_full = getattr(error, "sqlite_errorname", None) == "SQLITE_FULL" or getattr(error, "errno", None) == errno.ENOSPC
+    way_out = (
+        "Free some space, or set QUADLENS_HOME to a folder on another disk, and run this again."
+        if is_full
+        else "It is only a cache, so it is safe to delete."
+    )
+    return QuadlensError(f"Cannot use {home() / _FILE}: {error}. {way_out}")
 
 
 def stamp(stat: os.stat_result) -> str:

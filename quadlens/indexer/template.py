@@ -11,8 +11,8 @@ from itertools import batched
 import numpy as np
 
 from quadlens.errors import EngineError, InputError, QuadlensError
-from quadlens.indexer import bulk
-from quadlens.indexer.ledger import Ledger
+from quadlens.indexer.storage import bulk
+from quadlens.indexer.storage.ledger import Ledger
 from quadlens.model.fitted import Model
 from quadlens.plugin import scripts
 from quadlens.plugin.generation import Generation
@@ -63,8 +63,7 @@ def install(generation: Generation, effort: float) -> str:
     rows = (bulk.action("index", {"_id": _ROW + tag}, {key: near}) for tag, near in _table(generation.model, effort))
     # The table goes first, since the engine takes a missing row for an empty one.
     for batch in batched(rows, _ROWS_AT_ONCE):
-        for refusal in bulk.send(engine, model_index(collection), batch, is_alias=False).values():
-            raise refusal
+        bulk.send_all(engine, model_index(collection), batch, is_alias=False)
     engine.request("PUT", path("_scripts", id), {"script": {"lang": "mustache", "source": _source(generation)}})
     Ledger(engine, collection).change(_RECORD, lambda _: {"id": id, "effort": effort})
     return id

@@ -98,15 +98,14 @@ class Columns:
         self._check_filtered(_compared_fields(clause))
         return clause
 
-    def _check_filtered(self, names: Iterable[str]) -> None:
+    def check_known(self, name: str, purpose: str) -> None:
         """Refuse a misspelled field, which the engine would take to match nothing."""
+        if name not in self._mapped and name[:1] != "_" and not any(self._holds(known, name) for known in self._mapped):
+            raise InputError(f"There is no field {name!r} to {purpose}. {_choices(self.groupable)}")
+
+    def _check_filtered(self, names: Iterable[str]) -> None:
         for name in names:
-            if (
-                name not in self._mapped
-                and name[:1] != "_"
-                and not any(self._holds(known, name) for known in self._mapped)
-            ):
-                raise InputError(f"There is no field {name!r} to filter on. {_choices(self.groupable)}")
+            self.check_known(name, "filter on")
 
     def _holds(self, known: str, name: str) -> bool:
         """Whether a name is a pattern for a mapped field, the object around it, or a key inside an open one."""

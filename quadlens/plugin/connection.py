@@ -193,6 +193,10 @@ def engine_error(status: int, body: Any) -> EngineError:
         message += ". Set QUADLENS_API_KEY, or QUADLENS_USERNAME and QUADLENS_PASSWORD, to valid credentials."
     elif status == 403 and "security_exception" in kinds:
         message += ". Use an account that has this privilege; docs/privileges.md lists what each command needs."
+    elif "flood-stage watermark" in reason or "index_create_block_exception" in kinds:
+        message += (
+            " The engine blocks writes like this when its disk is nearly full. Free some space, then run this again."
+        )
     elif status >= 500 and "search_phase_execution_exception" in kinds:
         # The engine's own advice is to accept partial results.
         message = f"{message.partition('. Consider using')[0]}. Check the cluster's health and try again."

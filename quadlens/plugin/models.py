@@ -10,8 +10,10 @@ from weakref import WeakValueDictionary
 from quadlens.errors import EngineError, QuadlensError
 from quadlens.home import home, private_folder
 from quadlens.model.fitted import Model
-from quadlens.plugin.connection import Engine
+from quadlens.plugin.connection import Engine, engine_error
+from quadlens.plugin.index import Index
 from quadlens.plugin.paths import path
+from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 from quadlens.schemas.manifest import Manifest, data_index, model_index
 
@@ -38,13 +40,26 @@ def save_manifest(engine: Engine, manifest: Manifest) -> None:
     engine.request("PUT", path(model_index(manifest.collection), "_doc", f"manifest-{manifest.generation}"), spare)
 
 
-def spare_manifest(engine: Engine, index: str) -> Json | None:
-    """Return the stored manifest of an index that quadlens created, and None for any other."""
-    collection, _, generation = index.partition(".")[2].rpartition(".")
-    if index != data_index(collection, generation):
+def find_manifest(index: Index) -> Manifest | None:
+    """Return an index's manifest, from its `_meta` or else the spare. An index that is no collection has none."""
+    stored = index.mappings.get("_meta", {}).get(fields.ROOT) or _spare_manifest(index)
+    return Manifest.from_json(stored) if stored else None
+
+
+def _spare_manifest(index: Index) -> Json | None:
+    if not (generations := fields.mapped_generations(index.mappings)):
         return None
-    spare = engine.request_if_exists("GET", path(model_index(collection), "_doc", f"manifest-{generation}"))
-    return None if spare is None else dict(spare["_source"]["manifest"])
+    collection, _, generation = index.index.partition(".")[2].rpartition(".")
+    is_owned = index.index == data_index(collection, generation) and generation in generations
+    keys = {"ids": [f"manifest-{generation}" for generation in generations]}
+    spares = index.engine.request("POST", path(model_index(collection if is_owned else index.index), "_mget"), keys)
+    latest = max(spares["docs"], key=lambda spare: spare.get("_seq_no", -1))
+    if not latest.get("found"):
+        for failed in (spare for spare in spares["docs"] if "error" in spare):
+            if "index_not_found_exception" not in (error := engine_error(503, failed)).kinds:
+                raise error
+        return None
+    return dict(latest["_source"]["manifest"])
 
 
 def load(engine: Engine, manifest: Manifest) -> Model:

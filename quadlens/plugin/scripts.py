@@ -1,7 +1,8 @@
 """The Painless scripts, and their parameters.
 
 They are inline, so they need no cluster privilege, and use only what both engines allow. A table
-travels as one String, which parses and indexes far quicker than a list of numbers.
+travels as one String, which parses and indexes far quicker than a list of numbers. No source depends
+on a collection, since engines compile only a few dozen scripts in five minutes.
 """
 
 import math
@@ -24,8 +25,8 @@ def _one_line(source: str) -> str:
 
 
 # Reads model.codec.HEADER and model.asdpq's pairs, as Probe.estimate does.
-_ADC = _one_line("""
-    BytesRef code = doc['%(code)s'].value;
+_ESTIMATE = """
+    BytesRef code = doc[(String) params.code].value;
     byte[] bytes = code.bytes;
     int at = code.offset;
     int end = at + code.length;
@@ -56,9 +57,10 @@ _ADC = _one_line("""
     }
 
     List terms = params.terms;
-    double estimate = ((double) terms.get(low) + constant + sum * (double) params.step) / %(unit).9e;
+    double estimate = ((double) terms.get(low) + constant + sum * (double) params.step) / (double) params.unit;
     return estimate < 0 ? 1 - estimate : 1 / (1 + estimate);
-""")
+"""
+_ADC = _one_line(_ESTIMATE % {"first": _FIRST})
 
 # Reads schemas.vectors' stored form. The query comes in one of the two forms below.
 _DISTANCE = """
@@ -108,8 +110,10 @@ def adc(probe: Probe, cells: Ints, generation: str) -> Json:
     levels, step, offset = _round_table(probe.table, _TOLERANCE * probe.codec.residual)
     cells = np.sort(cells)
     return {
-        "source": _ADC % {"code": fields.code(generation), "first": _FIRST, "unit": probe.codec.residual},
+        "source": _ADC,
         "params": {
+            "code": fields.code(generation),
+            "unit": probe.codec.residual,
             "table": _text(levels),
             "step": step,
             "landmarks": _text(cells + _FIRST),

@@ -11,7 +11,8 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from quadlens.plugin.generation import MAX_SHARDS, VERSION, Generation, Superseded, on_shard
+from quadlens.plugin.generation import VERSION, Generation
+from quadlens.plugin.index import MAX_SHARDS, Superseded, on_shard
 from quadlens.schemas.arrays import Ints, Json
 
 Stamps = NDArray[np.float64]  # (..., 3)

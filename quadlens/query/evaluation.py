@@ -10,7 +10,7 @@ import numpy as np
 from quadlens.errors import InputError
 from quadlens.model.landmarks import squared_norms
 from quadlens.plugin.columns import blaming
-from quadlens.plugin.generation import Generation
+from quadlens.plugin.generation import Generation, id_of, values_only
 from quadlens.progress import progress
 from quadlens.query import batch
 from quadlens.query.examples import stored_vectors
@@ -120,5 +120,5 @@ def plot(measurements: Sequence[Measurement], k: int, file: Path) -> None:
 
 def _sample(generation: Generation, count: int) -> list[str]:
     shuffled = {"function_score": {"query": generation.searchable, "random_score": {"seed": 0, "field": fields.ID}}}
-    body = {"size": count, "query": shuffled, **generation.values_only()}
-    return [generation.id_of(hit) for hit in generation.search(body)["hits"]["hits"]]
+    body = {"size": count, "query": shuffled, **values_only()}
+    return [id_of(hit) for hit in generation.search(body)["hits"]["hits"]]

@@ -4,6 +4,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Hashable
+from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,9 +12,9 @@ import numpy as np
 from cachetools import LRUCache
 
 from quadlens.errors import InputError, NotFound, UnreadableImage
-from quadlens.plugin.generation import Generation
+from quadlens.plugin.generation import Generation, id_of, values_only
 from quadlens.query import warm
-from quadlens.query.question import MAX_DEPTH, Question, weighted
+from quadlens.query.question import Question, weighted
 from quadlens.query.session import with_keys
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats
@@ -87,7 +88,7 @@ def query_vector(generation: Generation, question: Question, embeddings: Embeddi
         (embeddings.of_picture(manifest, one, question.crop), weight) for one, weight in weighted(question.image)
     ]
     described = [(embeddings.of_text(manifest, text), weight) for text, weight in weighted(question.describe)]
-    keys = [generation.key(id) for id in ids]
+    keys = [generation.manifest.key(id) for id in ids]
     if len(wanted) + len(described) == 1 and not unlike:
         return (wanted + described)[0][0], keys
 
@@ -123,15 +124,14 @@ def checked_queries(values: object, manifest: Manifest, *, single: bool = False)
 def stored_vectors(generation: Generation, ids: list[str]) -> dict[str, Floats]:
     """Return the stored vector of each id."""
     found: dict[str, Floats] = {}
-    for start in range(0, len(ids), MAX_DEPTH):
-        keys = [generation.key(id) for id in ids[start : start + MAX_DEPTH]]
-        body = {"size": len(keys), **generation.values_only(fields.VECTOR)}
+    for keys in batched(map(generation.manifest.key, ids), generation.page_size):
+        body = {"size": len(keys), **values_only(fields.VECTOR)}
         for hit in generation.search({**body, "query": with_keys(keys)})["hits"]["hits"]:
             if fields.VECTOR in (values := hit.get("fields", {})):
-                found[generation.id_of(hit)] = vectors.read(values[fields.VECTOR])[0]
+                found[id_of(hit)] = vectors.read(values[fields.VECTOR])[0]
     for id in ids:
         if id not in found:
-            if generation.fetch([generation.key(id)], False):
+            if generation.fetch([generation.manifest.key(id)], False):
                 raise InputError(f"The document {id!r} has no indexed picture. Choose another, or index it first.")
             raise NotFound(f"{generation.name!r} has no id {id!r}. Use an id as a search shows it.")
     return found

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from itertools import chain, repeat
 from typing import Any, Protocol
 
+from quadlens.plugin.generation import Generation
 from quadlens.query.question import MAX_DEPTH
 from quadlens.query.results import Match
 from quadlens.schemas.arrays import Json
@@ -54,16 +55,16 @@ def ranking(
     left_out: Sequence[str],
     quotas: Sequence[Quota],
     min_score: float | None,
-    on_end: Callable[[], None],
+    generation: Generation,
 ) -> Iterator[Match]:
-    """Yield the ranking, asking for each band only when it is reached. `on_end` is called if the matches run out."""
+    """Yield the ranking, asking for each band only when it is reached."""
     seen = list(left_out)
-    for size in chain(BANDS, repeat(BANDS[-1])):
+    for size in (min(size, generation.result_window) for size in chain(BANDS, repeat(BANDS[-1]))):
         open_groups = [clause for quota in quotas for clause in quota.open_groups()]
         depth = min(len(seen) - len(left_out) + size, MAX_DEPTH)
         band = ranker.band(size, depth, [*filters, *open_groups], list(seen))
         if len(band) < size:
-            on_end()
+            generation.verify()  # A client with an old model finds nothing.
         passing = [match for match in band if min_score is None or match.score >= min_score]
         for match in passing:
             if not any(quota.is_full(match) for quota in quotas):

@@ -10,7 +10,8 @@ from typing import Any
 
 from quadlens.errors import InputError, QuadlensError
 from quadlens.plugin.connection import encode
-from quadlens.plugin.generation import Generation, Superseded
+from quadlens.plugin.generation import Generation
+from quadlens.plugin.index import Superseded
 from quadlens.progress import log
 from quadlens.query.snapshot import Snapshot
 from quadlens.schemas.arrays import Json

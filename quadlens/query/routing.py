@@ -9,7 +9,6 @@ import numpy as np
 from quadlens.errors import InputError
 from quadlens.model import nodes
 from quadlens.model.calibration import Reach, share_ahead
-from quadlens.plugin.generation import MAX_RESULT_WINDOW
 from quadlens.query.question import Strategy
 from quadlens.query.results import Match
 from quadlens.query.scoring import Scored, Scorer, Shortlist
@@ -45,7 +44,7 @@ class Router:
         self._model = self._generation.model
         self._strategy = strategy
         self._effort = effort
-        if strategy in {"window", "distance"} and "retiring" in (self._generation.manifest.attached or {}):
+        if strategy in {"window", "distance"} and self._generation.manifest.retiring:
             raise InputError(
                 f"A refit is rewriting the tags that the {strategy} strategy goes by. "
                 "Use the default strategy until it ends. If it was killed, `quadlens attach` finishes it."
@@ -104,8 +103,10 @@ class Router:
                 share = 1.0 if is_few else max(needed, 2 * share)
                 if filters:  # The matches lie far off, where distances differ little and codes rank them worse.
                     window, margin = max(window, self._window(depth, self._model.far)), _FAR_MARGIN
-            elif window < min(scanned, MAX_RESULT_WINDOW) and _ends_in_copies(matches):
-                window = MAX_RESULT_WINDOW  # Copies of one picture may have crowded others out of the shortlist.
+            elif window < min(scanned, self._generation.result_window) and _ends_in_copies(matches):
+                window = (
+                    self._generation.result_window
+                )  # Copies of one picture may have crowded others out of the shortlist.
             else:
                 return matches
 
@@ -129,7 +130,7 @@ class Router:
 
     def _window(self, depth: int, reach: Reach | None = None) -> int:
         window = (reach or self._model.reach(self.scorer.probe)).rescored(depth) * math.sqrt(self._effort)
-        return min(max(round(window), depth), MAX_RESULT_WINDOW)
+        return min(max(round(window), depth), self._generation.result_window)
 
     def _first_share(self, depth: int, filters: Sequence[Json]) -> float:
         if not filters:

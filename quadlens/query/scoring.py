@@ -11,7 +11,7 @@ from quadlens.errors import EngineError
 from quadlens.model.codec import Probe
 from quadlens.model.landmarks import squared_norms
 from quadlens.plugin import scripts
-from quadlens.plugin.generation import by_stored_id
+from quadlens.plugin.generation import values_only
 from quadlens.progress import log
 from quadlens.query.results import Match, similarity
 from quadlens.query.session import Session, restrict, with_keys
@@ -78,7 +78,7 @@ class Scorer:
         matches = [
             self._match({"_id": key, "fields": {fields.ID: [id], generation.cell_field: [tags[cell]]}}, distance)
             for id, cell, distance in found
-            if (key := generation.key(id)) not in left_out
+            if (key := generation.manifest.key(id)) not in left_out
         ]
         return self._noted(Scored(matches[:size], scanned), "memory")
 
@@ -105,11 +105,7 @@ class Scorer:
     def _in_engine(
         self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...]
     ) -> Scored | None:
-        # In an attached index, only the _id tells a copied document from its original.
-        ids_only = self._session.source is False and not self._generation.manifest.attached
-        body = self.request(selection, size, shortlist, (*values, fields.ID) if ids_only else values)
-        if ids_only:  # The _id is stored with the source, and reading it would unpack a block for each hit.
-            body["stored_fields"] = "_none_"
+        body = self.request(selection, size, shortlist, values)
         try:
             found = self._session.search(body)["hits"]
         except EngineError as error:
@@ -118,23 +114,18 @@ class Scorer:
             log.debug("The cluster runs no scoring scripts, so codes are scored in the client.")
             self._session.reader.scripts = False
             return None
-        for hit in found["hits"] if ids_only else ():
-            hit["_id"] = self._generation.key(hit["fields"][fields.ID][0])
         matches = [self._match(hit, scripts.squared_distance(hit["_score"], self._codec)) for hit in found["hits"]]
         return Scored(matches, found["total"]["value"])
 
     def _in_client(self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...]) -> Scored:
         generation, scanned = self._generation, None
         if shortlist is not None:
-            body = {"query": selection, **by_stored_id(generation.code_field)}
+            body = {"query": selection, **values_only(generation.code_field)}
             best, scanned = self._best(
                 body, shortlist.window, lambda codes: self.probe.estimate(vectors.from_base64(codes))
             )
-            if generation.manifest.attached:  # Copies share a stored id, and the next step tells them apart.
-                selection = restrict([selection, {"terms": {fields.ID: list(best)}}])
-            else:
-                selection = with_keys(list(best))
-        body = {"query": selection, **generation.values_only(fields.VECTOR)}
+            selection = restrict([selection, with_keys(list(best))])
+        body = {"query": selection, **values_only(fields.VECTOR)}
         best, rescored = self._best(body, size, lambda rows: squared_norms(vectors.read(rows) - self._rounded))
         return Scored(self._fetched(best, *values), rescored if scanned is None else scanned)
 
@@ -153,9 +144,9 @@ class Scorer:
         for hits in self._generation.scan(body):
             costs = cost(hit["fields"][field][0] for hit in hits)
             contenders = np.flatnonzero(costs <= np.sort(costs)[:size][-1]).tolist()
-            best = sorted(best + [(float(costs[row]), self._generation.id_of(hits[row])) for row in contenders])[:size]
+            best = sorted(best + [(float(costs[row]), hits[row]["_id"]) for row in contenders])[:size]
             scanned += len(hits)
-        return {self._generation.key(id): value for value, id in best}, scanned
+        return {key: value for value, key in best}, scanned
 
     def _noted(self, scored: Scored, scorer: str) -> Scored:
         if explanation := self._session.explanation:

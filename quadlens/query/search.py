@@ -40,7 +40,7 @@ class Search:
         self._words = question.text and text_query(reader.columns, question.text, listed(question.text_fields))
 
         self._looks: Router | None = None
-        self._left_out = [self._generation.key(str(id)) for id in listed(question.exclude)]
+        self._left_out = [self._generation.manifest.key(str(id)) for id in listed(question.exclude)]
         if question.is_visual:
             with self._session.stage("embed"):
                 query, examples = query_vector(self._generation, question, embeddings)
@@ -97,11 +97,8 @@ class Search:
         ranker: Ranker = text
         if self._looks is not None:
             ranker = FusedRanker(self._session, self._looks, text, question.text_weight) if self._words else self._looks
-        # A client with an old model finds nothing, so a short list is first checked for that.
-        verify = self._generation.verify
-        return list(
-            islice(ranking(ranker, self._filters, self._left_out, self._quotas, question.min_score, verify), count)
-        )
+        matches = ranking(ranker, self._filters, self._left_out, self._quotas, question.min_score, self._generation)
+        return list(islice(matches, count))
 
     def _snapshot_for(self, filters: Sequence[Json]) -> Snapshot | None:
         return self._snapshot if filters == self._filters else None

@@ -43,7 +43,7 @@ class Reader:
             count = self._counts.get(key)
         if count is None:
             # Only an attached index has many documents that are not searchable, and leaving them out takes time.
-            query = self.generation.passing(filters) if self.generation.manifest.attached else restrict(filters)
+            query = self.generation.passing(filters) if self.generation.manifest.field else restrict(filters)
             count = self.generation.count(query)
             with self._lock:
                 self._counts[key] = count
@@ -52,10 +52,9 @@ class Reader:
     def hits(self, matches: Sequence[Match]) -> list[Hit]:
         """Return matches as users see them."""
         generation = self.generation
-        hashed = [] if generation.manifest.attached else [match for match in matches if fields.is_hashed(match.key)]
-        ids = {match.key: id for match in hashed for id in match.values(fields.ID)}
-        named = generation.fetch([match.key for match in hashed if match.key not in ids], {"includes": [fields.ID]})
-        ids |= {key: document["_source"][fields.ROOT]["id"] for key, document in named.items()}
+        hashed = [match.key for match in matches if fields.is_hashed(match.key)]
+        named = generation.fetch(hashed, {"includes": [fields.ID]})
+        ids = {key: fields.id_of(key, hit["_source"].get(fields.ROOT, {}).get("id", "")) for key, hit in named.items()}
         hits = []
         for match in matches:
             id = ids.get(match.key, match.key)

@@ -18,11 +18,16 @@ CONTENT = "quadlens.content"
 FRAME = "quadlens.frame"
 FRAMES = "quadlens.frames"
 DIGEST = "quadlens.digest"
+COLUMNS = "quadlens.columns"
 LOCATION = "quadlens.location"
 THUMBNAIL = "quadlens.thumbnail"
 
 # What a hit leaves out of its source: bulky, or of use to quadlens alone.
-INTERNAL = [VECTOR, TAGS, POINT, CONTENT, DIGEST, "quadlens.columns", "quadlens.cell_*", "quadlens.code_*"]
+INTERNAL = [VECTOR, TAGS, POINT, CONTENT, DIGEST, COLUMNS, "quadlens.cell_*", "quadlens.code_*"]
+
+# The query for the documents that quadlens wrote
+OURS = {"exists": {"field": ID}}
+_OF_FIT = ("tags", "point", "cell_", "code_")
 
 MAX_ID_BYTES = 512
 _HASHED = "sha256:"
@@ -49,6 +54,12 @@ def code(generation: str) -> str:
     return f"{ROOT}.code_{generation}"
 
 
+def mapped_generations(mappings: Json) -> list[str]:
+    """Return every fit that an index has fields for. Engines cannot drop a field from a mapping."""
+    ours, prefix = mappings.get("properties", {}).get(ROOT, {}).get("properties", {}), leaf(cell(""))
+    return [name.removeprefix(prefix) for name in ours if name.startswith(prefix)]
+
+
 def leaf(field: str) -> str:
     """Return a field's key inside the `quadlens` object."""
     return field.removeprefix(f"{ROOT}.")
@@ -66,6 +77,11 @@ def document_key(id: str) -> str:
     if len(encoded) <= MAX_ID_BYTES and encoded.decode() == id and not _UNSAFE_ID.search(id):
         return id
     return _HASHED + hashlib.sha256(encoded).hexdigest()
+
+
+def id_of(key: str, stored: str) -> str:
+    """Return a document's id, given its `_id` and `quadlens.id`. A copy has its original's, and goes by its `_id`."""
+    return stored if is_hashed(key) and document_key(stored) == key else key
 
 
 def is_hashed(key: str) -> bool:
@@ -101,6 +117,11 @@ def mapping(generation: str) -> Json:
     }
 
 
+def fit_of(ours: Json) -> Json:
+    """Return the fields of a document's `quadlens` object that depend on the fit."""
+    return {key: value for key, value in ours.items() if key.startswith(_OF_FIT)}
+
+
 def without_fit(ours: Json) -> Json:
     """Return a document's `quadlens` object less the fields that depend on the fit."""
-    return {key: value for key, value in ours.items() if not key.startswith(("tags", "point", "cell_", "code_"))}
+    return {key: value for key, value in ours.items() if not key.startswith(_OF_FIT)}

@@ -6,6 +6,7 @@ from typing import Self
 
 from quadlens.errors import InputError, QuadlensError
 from quadlens.schemas.arrays import Json, Metric
+from quadlens.schemas.fields import document_key
 
 FORMAT = 1
 _NAME = re.compile(r'(?![-_+.])[^\\/*?"<>|,#:\s\x00-\x1f\ud800-\udfff]+')
@@ -34,6 +35,25 @@ class Manifest:
     def aliases(self) -> list[str]:
         """The filtered aliases that were attached, unless the whole index has been too."""
         return list((self.attached or {}).get("aliases", ()))
+
+    @property
+    def field(self) -> str | None:
+        """The user's field that an attached index takes its pictures or vectors from."""
+        return (self.attached or {}).get("field")
+
+    @property
+    def refits_in_place(self) -> bool:
+        """Whether a refit rewrites the documents where they are, and keeps the index."""
+        return self.attached is not None
+
+    @property
+    def retiring(self) -> str:
+        """The generation whose fields a refit in place is still removing, if any."""
+        return str((self.attached or {}).get("retiring", ""))
+
+    def key(self, id: str) -> str:
+        """Return the `_id` of the document with this id."""
+        return id if self.attached else document_key(id)
 
     def to_json(self) -> Json:
         """Return the object as stored."""

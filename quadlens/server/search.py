@@ -78,7 +78,7 @@ class _Ranking:
         self._left_out = [] if context.negated else examples
         router = Router(session, query, question.strategy, question.effort)
         self._matches: Iterator[Match] = ranking(
-            router, self._filters, self._left_out, [], question.min_score, generation.verify
+            router, self._filters, self._left_out, [], question.min_score, generation
         )
 
     def take(self, count: int) -> list[Match]:

@@ -43,11 +43,15 @@ class Backend:
 
 @dataclass(frozen=True)
 class Job:
-    """A picture to embed. A callable source is called on a worker thread. `key` is the caller's own."""
+    """A picture to embed. A callable source is called on a worker thread. `key` is the caller's own.
+
+    With its `vector` already known, it is only decoded.
+    """
 
     source: Path | bytes | Callable[[], bytes]
     frame: int = 0
     key: Any = None
+    vector: np.ndarray | None = None
 
 
 @dataclass(frozen=True)
@@ -114,7 +118,7 @@ class Encoder:
     ) -> Iterator[tuple[Job, Embedded | UnreadableImage]]:
         """Yield each job with its result, in order. The next batch is decoded while the model works on this one."""
         jobs = iter(jobs)
-        waiting: deque[tuple[Job, Future[_Prepared | UnreadableImage]]] = deque()
+        waiting: deque[tuple[Job, Future[_Prepared | Embedded | UnreadableImage]]] = deque()
         workers = min(32, len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1)
         pool = ThreadPoolExecutor(workers, thread_name_prefix="quadlens-decode")
         batch_size = _FIRST_BATCH
@@ -135,7 +139,7 @@ class Encoder:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _prepare(self, job: Job, max_pixels: int, thumbnails: bool) -> _Prepared | UnreadableImage:
+    def _prepare(self, job: Job, max_pixels: int, thumbnails: bool) -> _Prepared | Embedded | UnreadableImage:
         try:
             source = job.source() if callable(job.source) else job.source
             picture = self.decode(source, frame=job.frame, max_pixels=max_pixels)
@@ -144,14 +148,14 @@ class Encoder:
             return UnreadableImage(getattr(error, "strerror", None) or str(error))
         small = thumbnail(picture.image) if thumbnails else None
         facts = (picture.width, picture.height, picture.format, picture.frames, picture.taken, picture.location, small)
-        return _Prepared(self._views(picture.image), facts)
+        return _Prepared(self._views(picture.image), facts) if job.vector is None else Embedded(job.vector, *facts)
 
-    def _finish(self, batch: list[_Prepared | UnreadableImage]) -> list[Embedded | UnreadableImage]:
+    def _finish(self, batch: list[_Prepared | Embedded | UnreadableImage]) -> list[Embedded | UnreadableImage]:
         readable = [each.views for each in batch if isinstance(each, _Prepared)]
         vectors = iter(self._forward(readable) if readable else ())
         results: list[Embedded | UnreadableImage] = []
         for each in batch:
-            if isinstance(each, UnreadableImage):
+            if not isinstance(each, _Prepared):
                 results.append(each)
             elif np.isfinite(vector := next(vectors)).all():
                 results.append(Embedded(vector, *each.facts))

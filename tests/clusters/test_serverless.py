@@ -15,7 +15,7 @@ from tests.clusters.taps import tapped
 from tests.samples import clustered, ids
 
 ENDPOINTS = re.compile(
-    r"""GET\ / | (PUT|DELETE)\ /INDEX | POST\ /_aliases | (POST|DELETE)\ /_search/scroll
+    r"""GET\ / | (GET|PUT|DELETE)\ /INDEX | POST\ /_aliases | (POST|DELETE)\ /_search/scroll
     | (GET|PUT)\ /INDEX/(_mapping|_settings) | GET\ /INDEX/_alias | PUT\ /INDEX/_block/write
     | POST\ /INDEX/(_bulk|_mget|_refresh|_search|_update/[^/]+) | (GET|PUT|DELETE)\ /(INDEX/_doc|_scripts)/[^/]+""",
     re.VERBOSE,
@@ -45,10 +45,10 @@ class Serverless:
         if endpoint == "GET /":
             return (200, b'{"version": {"build_flavor": "serverless"}}') if self.tells_flavor else (403, b"{}")
         status, reply = send(method, target, body)
-        if endpoint == "GET /INDEX/_settings" and status == 200 and not self.shows_managed_settings:
+        if endpoint == "GET /INDEX" and status == 200 and not self.shows_managed_settings:
             ((index, found),) = json.loads(reply).items()
             shown = {name: value for name, value in found["settings"].items() if name in SETTINGS}
-            reply = json.dumps({index: {"settings": shown}} if shown else {}).encode()
+            reply = json.dumps({index: found | {"settings": shown}}).encode()
         return status, reply
 
     @staticmethod

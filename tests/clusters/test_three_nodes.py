@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 from quadlens import Collection, EngineError, NotFound, QuadlensError
-from quadlens.indexer import patience
+from quadlens.indexer.storage import patience
 from quadlens.plugin import models
 from quadlens.plugin.connection import connect
 from quadlens.plugin.local import account
@@ -113,7 +113,7 @@ def crash(nodes, cluster, tmp_path_factory):
     generation = Collection("refitted", cluster).status()["generation"]
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor(2 + len(WAYS)) as pool:
         patch.setattr("quadlens.indexer.folder._BATCH", 10)
-        patch.setattr("quadlens.plugin.generation._SCROLL_PAGE", 50)
+        patch.setattr("quadlens.plugin.index._SCROLL_PAGE", 50)
         writing = Collection("indexed", tapped(cluster.url, while_writing), embedder=Palette())
         indexing = pool.submit(writing.add_images, folder)
         refitting = pool.submit(Collection("refitted", tapped(cluster.url, while_scrolling)).refit)

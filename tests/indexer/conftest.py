@@ -5,7 +5,9 @@ from click.testing import CliRunner
 
 from quadlens import Collection
 from quadlens.cli import main
+from quadlens.plugin import generation
 from tests.indexer.rig import Commands, Proxy
+from tests.indexer.users import Index
 from tests.samples import Palette
 from tests.servers import serving
 
@@ -60,3 +62,21 @@ def cli(collection, engine_url):
     """Return a function that runs a command on `collection`, in this process."""
     where = ["--index", collection.name, "--url", engine_url]
     return lambda *words, input=None: CliRunner().invoke(main, ["--quiet", *map(str, words), *where], input)
+
+
+@pytest.fixture
+def new_index(engine, monkeypatch):
+    monkeypatch.setattr(generation, "RECHECK_SECONDS", 0.2)
+    names = []
+
+    def create(documents=None, **definition):
+        names.append(name := f"test-attach-{secrets.token_hex(4)}")
+        engine.request("PUT", f"/{name}", definition)
+        index = Index(engine, name)
+        if documents:
+            index.put(documents)
+        return index
+
+    yield create
+    for name in names:
+        engine.request("DELETE", f"/{name},quadlens.{name}.model?ignore_unavailable=true")

@@ -1,7 +1,6 @@
 """Attaching to an index that is the user's, on a real engine."""
 
 import json
-import secrets
 
 import numpy as np
 import pytest
@@ -9,61 +8,10 @@ from click.testing import CliRunner
 
 from quadlens import Collection, EngineError, InputError, NotFound, QuadlensError
 from quadlens.cli.root import main
-from quadlens.indexer import bulk
 from quadlens.indexer.attach import refit as refitting
 from quadlens.indexer.attach.field import values
-from quadlens.plugin import generation
+from quadlens.indexer.storage import bulk
 from tests.samples import Palette, clustered, cosines, ids, paint
-
-
-class Index:
-    """The user's side: plain requests, which owe nothing to quadlens's own writer."""
-
-    def __init__(self, engine, name):
-        self.engine, self.name = engine, name
-
-    def call(self, method, endpoint, body=None, **options):
-        return self.engine.request(method, f"/{self.name}/{endpoint}", body, **options)
-
-    def put(self, documents, routing=lambda id: None):
-        lines = (
-            json.dumps({"index": {"_id": id} | ({"routing": routing(id)} if routing(id) else {})}) + "\n"
-            + (source if isinstance(source, str) else json.dumps(source)) + "\n"
-            for id, source in documents.items()
-        )  # fmt: skip
-        assert not self.call("POST", "_bulk?refresh", "".join(lines).encode())["errors"]
-
-    def hits(self):
-        self.call("POST", "_refresh")
-        found = self.call("POST", "_search", {"size": 1000, "seq_no_primary_term": True})
-        return {hit["_id"]: hit for hit in found["hits"]["hits"]}
-
-    def sources(self):
-        return {id: hit["_source"] for id, hit in self.hits().items()}
-
-    def mappings(self):
-        return self.call("GET", "_mapping")[self.name]["mappings"]
-
-    def collection(self, **options):
-        return Collection(self.name, self.engine, **options)
-
-
-@pytest.fixture
-def new_index(engine, monkeypatch):
-    monkeypatch.setattr(generation, "RECHECK_SECONDS", 0.2)
-    names = []
-
-    def create(documents=None, **definition):
-        names.append(name := f"test-attach-{secrets.token_hex(4)}")
-        engine.request("PUT", f"/{name}", definition)
-        index = Index(engine, name)
-        if documents:
-            index.put(documents)
-        return index
-
-    yield create
-    for name in names:
-        engine.request("DELETE", f"/{name},quadlens.{name}.model?ignore_unavailable=true")
 
 
 @pytest.fixture
@@ -322,6 +270,9 @@ def test_a_shortlist_made_in_the_client_holds_a_copy_that_passes_the_filter(new_
         ({"mappings": {"properties": {"quadlens": {"type": "text"}}}}, "maps a field 'quadlens'"),
         ({"settings": {"index.derived_source.enabled": True}}, "synthetic or derived"),
         ({"settings": {"index.final_pipeline": "stamp"}}, "final pipeline 'stamp'"),
+        ({"settings": {"index.disable_sequence_numbers": True}}, "no sequence numbers"),
+        ({"mappings": {"subobjects": False}}, "allows no objects"),
+        ({"mappings": {"disable_objects": True}}, "allows no objects"),
         ({"settings": {"index.blocks.write": True}}, "no write block"),
         ({}, "No document has a value there"),
     ],
@@ -376,15 +327,15 @@ def test_growth_refits_and_clients_find_everything_at_each_step(new_index, monke
     shop, reader = index.collection(), index.collection()
     shop.attach(vector_field="v")
     first, seen = cells(index), []
-    rewrite_matching = refitting.rewrite_matching
+    encode_matching = refitting.encode_matching
 
     def watched(*arguments):
-        refused = rewrite_matching(*arguments)
+        refused = encode_matching(*arguments)
         assert ids(reader.search(vector=VECTORS[0], k=200)) == nearest(VECTORS[0], 120, 200)
         seen.extend(map(len, cells(index)))
         return refused
 
-    monkeypatch.setattr(refitting, "rewrite_matching", watched)
+    monkeypatch.setattr(refitting, "encode_matching", watched)
     index.put(with_vectors(range(40, 120)))
     shop.attach()
     assert seen == [2, 2, 1]

@@ -9,8 +9,8 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from quadlens import Collection, EngineError, Unreachable
-from quadlens.indexer import bulk, patience
+from quadlens import Collection, EngineError, NotFound, Unreachable
+from quadlens.indexer.storage import bulk, patience
 from quadlens.plugin import connection
 from quadlens.plugin.local import service
 from tests.indexer.rig import (
@@ -177,7 +177,7 @@ class TestOverload:
 
     def test_a_scroll_that_the_engine_forgets_is_begun_again(self, proxied, proxy, folder, monkeypatch):
         proxied.add_images(fill(folder, range(9)))
-        monkeypatch.setattr("quadlens.plugin.generation._SCROLL_PAGE", 4)
+        monkeypatch.setattr("quadlens.plugin.index._SCROLL_PAGE", 4)
 
         def forget(request):
             Request(**vars(request) | {"method": "DELETE"}).forward(
@@ -228,3 +228,33 @@ def test_the_engine_is_killed_and_restarted_during_a_run(tmp_path, monkeypatch):
     finally:
         service.stop()
         shutil.rmtree(service.status().folder, ignore_errors=True)  # root's lies outside a private home
+
+
+def test_a_full_engine_disk_is_named_at_once(proxied, proxy):
+    proxied.add_vectors(VECTORS[:10])
+    block = {"index.blocks.read_only_allow_delete": True}  # What the engine sets at its flood stage
+    proxied.engine.request("PUT", f"/{proxied.name}/_settings", block)
+    with pytest.raises(EngineError, match="disk is nearly full"):
+        proxied.add_vectors(VECTORS)
+    assert sum("_update" in line or "_bulk" in line for line in proxy.seen) <= 4
+    proxied.engine.request("PUT", f"/{proxied.name}/_settings", dict.fromkeys(block))
+    assert counts(proxied.add_vectors(VECTORS)) == (30, 0, 10, 0)
+
+
+def test_deleting_everything_during_a_first_fit_leaves_nothing_half_made(collection, proxied, proxy):
+    dropping, waiting = [], threading.Event()
+    with ThreadPoolExecutor(1) as pool:
+
+        def drop_meanwhile(request):
+            proxy.on("GET .*/_doc/lease", lambda asked: waiting.set() or asked.forward())
+            dropping.append(pool.submit(Collection(collection.name, proxy.url).drop))
+            waiting.wait(LONG)
+            return request.forward()
+
+        proxy.on(r"PUT .*/_doc/\w{64}-0", drop_meanwhile)
+        proxy.on("_bulk", lambda request: dropping[0].result(LONG) or request.forward())
+        with pytest.raises(NotFound, match="was deleted while"):
+            proxied.add_vectors(VECTORS)
+    assert not indices(collection)
+    assert counts(collection.add_vectors(VECTORS)) == (40, 0, 0, 0)
+    assert_holds(collection, VECTORS)

@@ -12,9 +12,9 @@ import numpy as np
 import pytest
 
 from quadlens import QuadlensError
-from quadlens.indexer import lease
-from quadlens.indexer.lease import Lease
-from quadlens.indexer.ledger import Ledger
+from quadlens.indexer.storage import lease
+from quadlens.indexer.storage.lease import Lease
+from quadlens.indexer.storage.ledger import Ledger
 from tests.indexer.rig import LONG, annotate, assert_holds, assert_mirrors, documents, fill, indices, printed
 from tests.samples import clustered
 

@@ -57,7 +57,7 @@ def small(new_collection):
     collection = new_collection()
     collection.add_vectors(vectors, ids, metric="l2")
     collection.store_template()
-    key = collection.read(lambda reader: reader.generation.key(ids[0]))
+    key = collection.read(lambda reader: reader.generation.manifest.key(ids[0]))
     yield collection, key, [ids[row] for row in np.linalg.norm(vectors - vectors[0], axis=1).argsort()[1:11]]
     collection.drop()
     with pytest.raises(EngineError, match="404"):

@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from quadlens import Collection, InputError
-from quadlens.indexer import bulk
+from quadlens.indexer.storage import bulk
 from quadlens.model.shelves import Shelves
 from quadlens.plugin import stamps
 from quadlens.plugin.generation import Generation

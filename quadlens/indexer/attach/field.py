@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple, Protocol
 
-from quadlens.indexer.attach.rewrite import Address
+from quadlens.indexer.storage.documents import Address
 from quadlens.indexer.store import Embedding
 from quadlens.plugin.generation import Generation
 from quadlens.schemas.arrays import Json

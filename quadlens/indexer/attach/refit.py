@@ -5,88 +5,99 @@ once every client must have seen that, so each client finds every document under
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
-from quadlens.errors import InputError, QuadlensError
+from quadlens.errors import InputError
 from quadlens.indexer import fitting, template
-from quadlens.indexer.attach.host import Host
-from quadlens.indexer.attach.rewrite import Document, describe, rewrite_matching
-from quadlens.indexer.documents import fit_fields
-from quadlens.indexer.lease import Lease
+from quadlens.indexer.attach.attached import Attached
+from quadlens.indexer.storage.documents import Document
+from quadlens.indexer.storage.lease import Lease
+from quadlens.indexer.storage.rewrite import Refused, describe, insist, rewrite_all
 from quadlens.model.fitted import Model
 from quadlens.plugin import generation, models
 from quadlens.progress import log, progress
-from quadlens.schemas import fields, vectors
+from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 
-if TYPE_CHECKING:
-    from quadlens.vision.embedders import Embedder
 
-
-def refit(host: Host, custom: Embedder | None, shards: int | None = None) -> None:
+def refit(target: Attached, shards: int | None = None) -> None:
     """Fit an attached index afresh from its stored vectors, while it stays in use."""
     if shards is not None:
-        raise InputError(f"{host.name!r} is your own index, so quadlens leaves its shards alone. Leave out --shards.")
-    host.check()
-    with Lease(host.ledger) as lease:
-        replace_fit(host, lease, custom)
+        raise InputError(
+            f"{target.given_name!r} is your own index, so quadlens leaves its shards alone. Leave out --shards."
+        )
+    target.check(target.index())
+    with Lease(target.ledger) as lease:
+        replace_fit(target, lease)
 
 
-def replace_fit(host: Host, lease: Lease, custom: Embedder | None) -> None:
+def replace_fit(target: Attached, lease: Lease) -> None:
     """Do a refit under a lease that is already held."""
-    retire_other_fits(host, lease)
-    host.refresh()
-    old = host.generation()
-    size, draft = old.count(old.searchable), replace(old.manifest, collection=host.index)
+    retire_other_fits(target, lease)
+    old = target.generation()
+    old.refresh()
+    size, draft = old.count(old.searchable), replace(old.manifest, collection=target.name)
     with fitting.stored_sample(old, size) as rows:
-        manifest, model = fitting.fit(host.engine, draft, rows, size, custom)
+        manifest, model = fitting.fit(target.engine, draft, rows, size, target.custom)
     new = manifest.generation
-    added = fields.leaf(fields.cell(new)), fields.leaf(fields.code(new))
 
-    def with_both(documents: list[Document]) -> list[Json]:
-        fits = _fits(documents, model, new, old.manifest.generation)
-        return [ours | {key: fit[key] for key in added} if fit else ours for ours, fit in fits]
+    def with_both(ours: Json, fit: Json) -> Json:
+        return ours | {key: fit[key] for key in map(fields.leaf, (fields.cell(new), fields.code(new)))}
 
     lease.confirm()
-    host.add_fields(new)
-    lacking = {"bool": {"filter": old.searchable, "must_not": _has(fields.cell(new))}}
-    with progress("Encoding", size, "documents") as advance:
-        rewrite_matching(host, lacking, with_both, advance)
-    # Again, for documents that were read before that pass and written back after it
-    if refused := rewrite_matching(host, lacking, with_both, int):
-        raise QuadlensError(f"The refit stopped, and the last fit still serves. {describe(refused)}")
+    target.add_fields(new)
+    lacking = {"bool": {"filter": old.searchable, "must_not": _has(new)}}
+    for activity in ("Encoding", "Checking"):  # Again, for documents read before one pass and written back after it
+        refused = encode_matching(target, activity, lacking, model, (old.manifest.generation, new), with_both)
+    insist(refused, "The refit stopped, and the last fit still serves.")
     lease.confirm()
-    host.publish(replace(manifest, attached={**(draft.attached or {}), "retiring": old.manifest.generation}))
-    retire_other_fits(host, lease)
+    target.publish(replace(manifest, attached={**(draft.attached or {}), "retiring": old.manifest.generation}))
+    retire_other_fits(target, lease)
 
 
-def retire_other_fits(host: Host, lease: Lease) -> None:
+def retire_other_fits(target: Attached, lease: Lease) -> None:
     """Finish a refit, or clear up after one that was killed: leave documents the current fit's fields alone."""
-    current = host.generation()
+    current = target.generation()
     manifest, attached = current.manifest, dict(current.manifest.attached or {})
     old = attached.pop("retiring", None)
     trusted = old or manifest.generation
-
-    def with_current_alone(documents: list[Document]) -> list[Json]:
-        fits = _fits(documents, current.model, manifest.generation, trusted)
-        return [fields.without_fit(ours) | fit if fit else ours for ours, fit in fits]
-
     if old:
         wait_for_clients()
         lease.confirm()
-    mapped = (f"{fields.ROOT}.{key}" for key in current.mappings["properties"][fields.ROOT]["properties"])
-    others = [_has(name) for name in mapped if name.startswith(fields.cell("")) and name != current.cell_field]
-    outdated = {"bool": {"filter": _has(fields.cell(trusted)), "should": others, "minimum_should_match": 1}}
-    if others:
-        with progress("Tidying", current.count(outdated), "documents") as advance:
-            if refused := rewrite_matching(host, outdated, with_current_alone, advance):
-                log.warning("%s `quadlens attach` will try them again.", describe(refused))
+    if others := [_has(one) for one in fields.mapped_generations(current.mappings) if one != manifest.generation]:
+        outdated = {"bool": {"filter": _has(trusted), "should": others, "minimum_should_match": 1}}
+        generations = trusted, manifest.generation
+        if refused := encode_matching(
+            target, "Tidying", outdated, current.model, generations, lambda ours, fit: fields.without_fit(ours) | fit
+        ):
+            log.warning("%s `quadlens attach` will try them again.", describe(refused))
     if old:
         lease.confirm()
-        host.publish(replace(manifest, attached=attached))
-        models.discard_others(host.engine, host.index, {manifest.model})
-        template.renew(host.generation())
+        target.publish(replace(manifest, attached=attached))
+        models.discard_others(target.engine, target.name, {manifest.model})
+        template.renew(target.generation())
+
+
+def encode_matching(
+    target: Attached,
+    activity: str,
+    query: Json,
+    model: Model,
+    generations: tuple[str, str],
+    combine: Callable[[Json, Json], Json],
+) -> Refused:
+    """Combine the `quadlens` object of each match that is still in the first generation with its fit in the second."""
+    old, new = generations
+
+    def revise(documents: list[Document]) -> list[bytes]:
+        fits = zip(documents, fitting.refitted(documents, model, new, fields.leaf(fields.cell(old))), strict=True)
+        return [one.with_ours(combine(one.ours, fit)) if fit else one.source for one, fit in fits]
+
+    index = target.index()
+    index.refresh()
+    with progress(activity, index.count(query), "documents") as advance:
+        return rewrite_all(target, target.addresses(query), revise, advance)
 
 
 def wait_for_clients() -> None:
@@ -94,14 +105,5 @@ def wait_for_clients() -> None:
     time.sleep(1.2 * generation.RECHECK_SECONDS)
 
 
-def _fits(documents: list[Document], model: Model, new: str, old: str) -> list[tuple[Json, Json | None]]:
-    """Return each document's `quadlens` object, and its fields under the new fit if it is still in the old."""
-    objects = [document.ours for document in documents]
-    needed = {"vector", fields.leaf(fields.cell(old))}
-    stored = [ours["vector"] for ours in objects if needed <= ours.keys()]
-    fits = iter(fit_fields(model, new, vectors.read(stored)) if stored else ())
-    return [(ours, next(fits) if needed <= ours.keys() else None) for ours in objects]
-
-
-def _has(field: str) -> Json:
-    return {"exists": {"field": field}}
+def _has(fit: str) -> Json:
+    return {"exists": {"field": fields.cell(fit)}}

@@ -7,27 +7,28 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from itertools import batched, chain
-from typing import TYPE_CHECKING
 
 import numpy as np
 import orjson
 
 from quadlens.errors import InputError
 from quadlens.home import private_folder
-from quadlens.indexer import bulk, fitting
+from quadlens.indexer import fitting, store
+from quadlens.indexer.attach.attached import Attached
 from quadlens.indexer.attach.download import Downloader
 from quadlens.indexer.attach.field import Entry, Reader, values
-from quadlens.indexer.attach.host import Host
 from quadlens.indexer.attach.numbers import Numbers
 from quadlens.indexer.attach.pictures import Pictures
 from quadlens.indexer.attach.refit import replace_fit, retire_other_fits
-from quadlens.indexer.attach.rewrite import BATCH, Address, Document, rewrite
-from quadlens.indexer.documents import fit_fields
-from quadlens.indexer.lease import Lease
-from quadlens.indexer.ledger import delete_index
+from quadlens.indexer.embedding import Embeddings
 from quadlens.indexer.refit import Health
 from quadlens.indexer.report import Report, Skipped
 from quadlens.indexer.scan import checked_folder
+from quadlens.indexer.storage import bulk
+from quadlens.indexer.storage.documents import Address, Document
+from quadlens.indexer.storage.lease import Lease
+from quadlens.indexer.storage.ledger import delete_index
+from quadlens.indexer.storage.rewrite import BATCH, rewrite
 from quadlens.indexer.store import Embedding, Store
 from quadlens.plugin.generation import Generation
 from quadlens.progress import log, progress
@@ -35,9 +36,6 @@ from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats, Json, Metric
 from quadlens.schemas.manifest import Manifest
 from quadlens.vision import stored
-
-if TYPE_CHECKING:
-    from quadlens.vision.embedders import Embedder
 
 _STATE = [fields.ID, fields.DIGEST, fields.CONTENT, fields.cell("*")]
 _PICTURE_OPTIONS = ("root", "allow_host", "model", "symmetric", "channels", "thumbnails")
@@ -63,57 +61,55 @@ class Options:
     metric: Metric | None
 
 
-def attach(host: Host, options: Options, custom: Embedder | None) -> Report:
+def attach(target: Attached, options: Options) -> Report:
     """Add search to an index, or bring it up to date. A run that is killed is finished by the next."""
-    host.check()
+    target.check(target.index())
     try:
-        with Lease(host.ledger) as lease, ExitStack() as resources:
-            manifest = host.manifest()
+        with Lease(target.ledger) as lease, ExitStack() as resources:
+            manifest = target.manifest()
             field, of_pictures = _chosen_field(options, manifest)
-            reader = (
-                _pictures(host, manifest, options, custom, resources) if of_pictures else _numbers(manifest, options)
-            )
-            return _Sync(host, lease, field, reader, custom).run(manifest)
+            reader = _pictures(target, manifest, options, resources) if of_pictures else _numbers(manifest, options)
+            report = _Sync(target, lease, field, reader).run(manifest)
     except InputError:
-        if host.manifest() is None:
-            delete_index(host.engine, host.ledger.index)
+        if target.manifest() is None:
+            delete_index(target.engine, target.ledger.index)
         raise
+    store.forget_unused(target.generation(), target.released)
+    return report
 
 
 class _Sync:
-    def __init__(self, host: Host, lease: Lease, field: str, reader: Reader, custom: Embedder | None):
-        self._host = host
+    def __init__(self, target: Attached, lease: Lease, field: str, reader: Reader):
+        self._target = target
         self._lease = lease
         self._field = field
         self._reader = reader
-        self._custom = custom
         self._report = Report()
         self._with_several = 0
 
     def run(self, manifest: Manifest | None) -> Report:
-        host, report = self._host, self._report
-        host.refresh()
-        attached = {"field": self._field, "aliases": host.aliases(manifest)}
+        target, report = self._target, self._report
+        target.index().refresh()
+        attached = {"field": self._field, "aliases": target.aliases(manifest)}
         if manifest is None:
             self._first_fit(attached)
         else:
-            if (noted := replace(manifest, attached=(manifest.attached or {}) | attached)) != manifest:
-                host.publish(noted)
-            if manifest.collection != host.index:
+            target.publish(replace(manifest, attached=(manifest.attached or {}) | attached))
+            if manifest.collection != target.name:
                 self._adopt_copy(attached)
-        retire_other_fits(host, self._lease)
+        retire_other_fits(target, self._lease)
 
-        generation = host.generation()
+        generation = target.generation()
         changes = (self._changes(generation, outcomes) for outcomes in self._read("Attaching", generation))
         for written in bulk.concurrently(self._write, filter(None, changes)):
             report.added += written.added
             report.updated += written.updated
             report.removed += written.removed
             report.skipped.extend(written.skipped)
-        host.refresh()
+        target.index().refresh()
         if complaint := Health.of(generation).complaint:
-            log.info("Refitting %s, since %s", host.name, complaint)
-            replace_fit(host, self._lease, self._custom)
+            log.info("Refitting %s, since %s", target.given_name, complaint)
+            replace_fit(target, self._lease)
         if self._with_several:
             report.notes.append(
                 f"Documents with several values in {self._field}: {self._with_several:,}. "
@@ -124,7 +120,7 @@ class _Sync:
 
     def _first_fit(self, attached: Json) -> None:
         """Fit a model to the field's vectors. Pictures wait in this machine's store until they are written."""
-        host, size, failure = self._host, 0, ""
+        target, size, failure = self._target, 0, ""
 
         def usable() -> Iterator[Floats]:
             nonlocal size, failure
@@ -138,19 +134,19 @@ class _Sync:
         blocks = usable()
         if (first := next(blocks, None)) is None:
             cause = failure or "No document has a value there. Spell it as _source does, with dots between levels."
-            raise InputError(f"Nothing in the field {self._field!r} of {host.name!r} could be read. {cause}")
-        draft = replace(self._reader.draft(host.index, first.shape[1]), attached=attached)
-        with fitting.sampled(chain([first], blocks), draft, host.view().count()) as rows:
-            manifest, _ = fitting.fit(host.engine, draft, rows, size, self._custom)
+            raise InputError(f"Nothing in the field {self._field!r} of {target.given_name!r} could be read. {cause}")
+        draft = replace(self._reader.draft(target.name, first.shape[1]), attached=attached)
+        with fitting.sampled(chain([first], blocks), draft, target.shown().count()) as rows:
+            manifest, _ = fitting.fit(target.engine, draft, rows, size, target.custom)
         self._lease.confirm()
-        host.add_fields(manifest.generation)
-        host.publish(manifest)
+        target.add_fields(manifest.generation)
+        target.publish(manifest)
 
     def _adopt_copy(self, attached: Json) -> None:
         """Give a reindexed or renamed index a model of its own, so that it outlives the original's."""
-        copied = self._host.generation()
+        copied = self._target.generation()
         if copied.count(copied.searchable):
-            replace_fit(self._host, self._lease, self._custom)
+            replace_fit(self._target, self._lease)
         else:
             self._first_fit(attached)
 
@@ -158,7 +154,7 @@ class _Sync:
         entries = self._entries(generation)
         if isinstance(self._reader, Pictures):
             entries = _read_ahead(entries)
-        with progress(activity, self._host.view().count(), "documents") as advance:
+        with progress(activity, self._target.shown().count(), "documents") as advance:
             for batch in batched(entries, BATCH):
                 valued = [entry for entry in batch if entry.value is not None]
                 emptied: Outcomes = [(entry, None) for entry in batch if entry.value is None and entry.has_ours]
@@ -167,7 +163,8 @@ class _Sync:
 
     def _entries(self, generation: Generation | None) -> Iterator[Entry]:
         self._with_several = 0
-        for hit in self._host.scan({"match_all": {}}, [self._field, *_STATE]):
+        wanted = {"includes": [self._field, *_STATE], **self._target.with_vectors}
+        for hit in chain.from_iterable(self._target.shown().scan({"size": 2 * BATCH, "_source": wanted})):
             source = hit.get("_source", {})
             value, *others = [*values(source, self._field)] or [None]
             self._with_several += bool(others)
@@ -194,7 +191,7 @@ class _Sync:
             self._report.unchanged += outcome is None and entry.settled is not None
         if embedded:
             matrix = np.array([embedding.vector for _, embedding in embedded])
-            fits = fit_fields(generation.model, generation.manifest.generation, matrix)
+            fits = fitting.fit_fields(generation.model, generation.manifest.generation, matrix)
             copies = vectors.to_base64(vectors.quantize(matrix))
             for (entry, embedding), fit, vector in zip(embedded, fits, copies, strict=True):
                 own = {"id": entry.address.id, "vector": vector, "digest": self._reader.mark(entry.value)}
@@ -207,15 +204,19 @@ class _Sync:
         planned = {entry.address: (entry, ours) for entry, ours in changes}
         overtaken: dict[Address, str] = {}
 
-        def revise(document: Document) -> Json:
+        def revise(document: Document) -> bytes:
             entry, ours = planned[document.address]
             value = next(values(document.parsed(self._field), self._field), None)
-            if value == entry.value or self._reader.mark(value) == self._reader.mark(entry.value):
-                return ours
+            if (
+                not document.source
+                or value == entry.value
+                or self._reader.mark(value) == self._reader.mark(entry.value)
+            ):
+                return document.with_ours(ours)
             overtaken[entry.address] = f"its {self._field} changed meanwhile; the next run will take it"
-            return {}
+            return document.with_ours({})
 
-        left = rewrite(self._host, list(planned), lambda documents: [*map(revise, documents)]) | overtaken
+        left = rewrite(self._target, list(planned), lambda documents: map(revise, documents)) | overtaken
         done = [(entry, ours) for entry, ours in changes if entry.address not in left]
         return Report(
             added=sum(bool(ours) and not entry.has_ours for entry, ours in done),
@@ -251,9 +252,7 @@ def _chosen_field(options: Options, manifest: Manifest | None) -> tuple[str, boo
     return chosen
 
 
-def _pictures(
-    host: Host, manifest: Manifest | None, options: Options, custom: Embedder | None, resources: ExitStack
-) -> Pictures:
+def _pictures(target: Attached, manifest: Manifest | None, options: Options, resources: ExitStack) -> Pictures:
     if options.metric not in (None, "cosine"):
         raise InputError("--metric goes with --vector-field. Pictures are always compared by cosine.")
     thumbnails = manifest.thumbnails if manifest else options.thumbnails is not False
@@ -263,10 +262,11 @@ def _pictures(
     root = None if options.root is None else checked_folder(options.root)
     hosts = [options.allow_host] if isinstance(options.allow_host, str) else options.allow_host
     downloader = Downloader(hosts, options.max_bytes, options.timeout)
-    encoder = stored.encoder_for(manifest, custom, options.model, options.symmetric, options.channels)
-    token = host.ledger.change("downloads", lambda record: record or {"token": secrets.token_hex(16)})["token"]
-    store = resources.enter_context(Store(encoder.fingerprint))
-    return Pictures(encoder, store, root, downloader, token, thumbnails=thumbnails, max_pixels=options.max_pixels)
+    encoder = stored.encoder_for(manifest, target.custom, options.model, options.symmetric, options.channels)
+    token = target.ledger.change("downloads", lambda record: record or {"token": secrets.token_hex(16)})["token"]
+    kept = resources.enter_context(Store(encoder.fingerprint, target.name))
+    embeddings = Embeddings(encoder, kept, thumbnails=thumbnails, max_pixels=options.max_pixels)
+    return Pictures(embeddings, kept, root, downloader, token)
 
 
 def _numbers(manifest: Manifest | None, options: Options) -> Numbers:

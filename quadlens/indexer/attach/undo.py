@@ -1,38 +1,37 @@
 """Taking image search off an index again."""
 
-from quadlens.errors import NotFound, QuadlensError
-from quadlens.indexer import template
-from quadlens.indexer.attach.host import Host
+from quadlens.errors import NotFound
+from quadlens.indexer import store, template
+from quadlens.indexer.attach.attached import Attached
 from quadlens.indexer.attach.refit import wait_for_clients
-from quadlens.indexer.attach.rewrite import describe, rewrite_matching
-from quadlens.indexer.lease import Lease
-from quadlens.indexer.ledger import delete_index
-from quadlens.plugin import models
+from quadlens.indexer.storage.lease import Lease
+from quadlens.indexer.storage.ledger import delete_index
+from quadlens.indexer.storage.rewrite import insist, rewrite_all
 from quadlens.plugin.paths import path
 from quadlens.progress import progress
 from quadlens.schemas import fields
 
-_OURS = {"exists": {"field": fields.ID}}
 
-
-def detach(host: Host) -> int:
+def detach(target: Attached) -> int:
     """Remove the manifest, our fields and the models, and return from how many documents. It can be repeated."""
-    has_models = host.engine.request("GET", path(host.ledger.index, "_mapping"), params={"ignore_unavailable": True})
-    if not has_models and fields.ROOT not in host.mappings().get("properties", {}):
-        raise NotFound(f"quadlens is not attached to {host.name!r}, so there is nothing to undo.")
-    host.check()
-    with Lease(host.ledger):
-        template.discard(host.ledger)
-        # The manifest goes first, so that searches fail plainly and never find less and less.
-        if host.manifest():
-            host.publish(None)
+    index, models = target.index(), path(target.ledger.index, "_mapping")
+    has_models = target.engine.request("GET", models, params={"ignore_unavailable": True})
+    if not has_models and not fields.mapped_generations(index.mappings):
+        raise NotFound(f"quadlens is not attached to {target.given_name!r}, so there is nothing to undo.")
+    target.check(index)
+    with Lease(target.ledger):
+        template.discard(target.ledger)
+        index.refresh()
+        is_searchable = target.manifest() is not None
+        store.forget_collection(target.name, target.generation() if is_searchable else None)
+        target.publish(None)  # First, so that searches fail plainly and never find less and less
+        if is_searchable:
             wait_for_clients()
-        host.refresh()
-        count = host.view(whole=True).count(_OURS)
+        index.refresh()
+        count = index.count(fields.OURS)
         with progress("Removing", count, "documents") as advance:
-            refused = rewrite_matching(host, _OURS, lambda documents: [{} for _ in documents], advance)
-        models.discard_others(host.engine, host.index, set())
-    delete_index(host.engine, host.ledger.index)
-    if refused:
-        raise QuadlensError(f"Search is off, but some of our fields remain. {describe(refused)} Run this again.")
+            ours = target.addresses(fields.OURS)
+            refused = rewrite_all(target, ours, lambda some: [one.with_ours({}) for one in some], advance)
+        delete_index(target.engine, target.ledger.index)
+    insist(refused, "Search is off, but some of our fields remain. Run this again.")
     return count

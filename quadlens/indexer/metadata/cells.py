@@ -140,15 +140,16 @@ def from_records(records: Iterable[Mapping[Any, Any]], where: Where, prefix: str
         values, owners = defaultdict(list), defaultdict(list)
         for i, record in enumerate(batch, start):
             for key, value in record.items():
+                filled = values[key]  # A column of None is a column still, and clears what the collection has.
                 if value is not None:
-                    values[key].append(value)
+                    filled.append(value)
                     owners[key].append(i)
         if len(values.keys() | parts.keys()) > MAX_FIELDS:
             raise too_many_fields(where(start))
         if len(set(map(str, values))) < len(values):
             raise InputError(f"{where(start)}: two keys are the same once written as text. Use strings as keys.")
         for key in values:
-            parts[str(key)].append(from_values(f"{prefix}{key}", values[key], np.array(owners[key]), where))
+            parts[str(key)].append(from_values(f"{prefix}{key}", values[key], np.array(owners[key], np.intp), where))
         start += len(batch)
     return {key: concatenate(parts.pop(key)) for key in list(parts)}
 

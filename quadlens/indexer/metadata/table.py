@@ -30,6 +30,7 @@ class Table:
 
     name: str
     column_names: list[str]
+    key_columns: list[str]  # Those of the ids and the paths
     ids: list[str | None] | None = field(repr=False)
     paths: list[str | None] | None = field(repr=False)
     properties: dict[str, Any]
@@ -77,7 +78,17 @@ def read_table(source: Source, *, known: Mapping[str, Any] = {}) -> Table:
         else:
             columns[cells.name] = schema.column(_tidy(cells) if sheet.separator else cells)
     id_list, path_list = _by_row(ids, sheet.length), _by_row(paths, sheet.length)
-    return Table(sheet.name, names, id_list, path_list, schema.properties, sheet.where, sheet.length, Objects(columns))
+    return Table(
+        sheet.name,
+        names,
+        list(identifiers),
+        id_list,
+        path_list,
+        schema.properties,
+        sheet.where,
+        sheet.length,
+        Objects(columns),
+    )
 
 
 def _named(sheet: Sheet, wanted: str) -> str | None:

@@ -53,7 +53,7 @@ def tile(view: View, reader: Reader, zoom: int, column: int, row: int) -> Json:
 
 def edition(manifest: Manifest) -> str:
     """Name the map as it is now. In an attached index, pictures go on moving until the last fit is retired."""
-    return manifest.generation + str((manifest.attached or {}).get("retiring", ""))
+    return manifest.generation + manifest.retiring
 
 
 def _cell(reader: Reader, bucket: Json, label: str | None) -> Json:

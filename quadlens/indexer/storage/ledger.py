@@ -3,8 +3,10 @@
 from collections.abc import Callable
 
 from quadlens.errors import EngineError
+from quadlens.indexer.storage.patience import is_conflict, retrying
 from quadlens.plugin.connection import Engine
 from quadlens.plugin.paths import path
+from quadlens.progress import log
 from quadlens.schemas.arrays import Json
 from quadlens.schemas.manifest import model_index
 
@@ -23,20 +25,15 @@ class Ledger:
 
     def change(self, name: str, revise: Callable[[Json], Json]) -> Json:
         """Replace a record by `revise` of it, starting over if another writer got there first."""
-        while True:
-            record, condition = self._read(name)
-            revised = revise(record)
-            if revised == record:
-                return record
+        return retrying(is_conflict)(self._change, name, revise)
+
+    def _change(self, name: str, revise: Callable[[Json], Json]) -> Json:
+        record, condition = self._read(name)
+        if (revised := revise(record)) != record:
             if "op_type" in condition:
                 self._create()
-            try:
-                self.engine.request("PUT", path(self.index, "_doc", name), {"record": revised}, params=condition)
-            except EngineError as error:
-                if error.status != 409:
-                    raise
-            else:
-                return revised
+            self.engine.request("PUT", path(self.index, "_doc", name), {"record": revised}, params=condition)
+        return revised
 
     def _create(self) -> None:
         mappings = {"dynamic": False, "properties": {"model": {"type": "keyword"}}}
@@ -57,10 +54,30 @@ def placement(engine: Engine, shards: int) -> Json:
 def create_index(engine: Engine, index: str, definition: Json) -> None:
     """Make an index, unless it exists."""
     try:
-        engine.request("PUT", path(index), definition)
+        is_placed = engine.request("PUT", path(index), definition)["shards_acknowledged"]
     except EngineError as error:
-        if "resource_already_exists_exception" not in error.kinds:
+        settings = dict(definition["settings"])
+        # Older engines cannot sort an index to which a template adds a nested field. Sorting only adds speed.
+        if "when index sort is activated" in str(error) and settings.pop("index.sort.field", None):
+            create_index(engine, index, definition | {"settings": settings})
+        elif "resource_already_exists_exception" not in error.kinds:
             raise
+        return
+    if not is_placed and (reason := _why_unplaced(engine, index)):
+        delete_index(engine, index)
+        raise EngineError(f"No node of the cluster takes the new index {index}: {reason}", status=507)
+
+
+def _why_unplaced(engine: Engine, index: str) -> str | None:
+    """Return why no node will hold an index, as when their disks are full, or None if one may only be slow."""
+    try:
+        shard = {"index": index, "shard": 0, "primary": True}
+        explained = engine.request("POST", "/_cluster/allocation/explain", shard)
+    except EngineError:
+        log.warning("No node has taken the new index %s yet. Check that the cluster has free disk space.", index)
+        return None
+    nodes = explained.get("node_allocation_decisions", ()) if explained.get("can_allocate") == "no" else ()
+    return next((decider["explanation"] for node in nodes for decider in node.get("deciders", ())), None)
 
 
 def delete_index(engine: Engine, index: str) -> None:

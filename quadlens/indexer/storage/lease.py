@@ -11,7 +11,7 @@ from typing import Self
 import psutil
 
 from quadlens.errors import QuadlensError
-from quadlens.indexer.ledger import Ledger
+from quadlens.indexer.storage.ledger import Ledger
 from quadlens.progress import log
 from quadlens.schemas.arrays import Json
 
