@@ -137,7 +137,7 @@ def from_records(records: Iterable[Mapping[Any, Any]], where: Where, prefix: str
     parts: dict[str, list[Cells]] = defaultdict(list)
     records, start = iter(records), 0
     while batch := list(islice(records, BATCH_ROWS)):
-        values, owners = defaultdict(list), defaultdict(list)
+        values, owners = defaultdict[Any, list[Any]](list), defaultdict(list)
         for i, record in enumerate(batch, start):
             for key, value in record.items():
                 filled = values[key]  # A column of None is a column still, and clears what the collection has.
