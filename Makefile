@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/.quadlens-installed
 
-.PHONY: demo test test-elasticsearch lint bench
+.PHONY: demo test test-elasticsearch test-painless lint bench
 
 demo: $(READY)
 	$(BIN)/quadlens demo
@@ -16,6 +16,11 @@ test: lint
 test-elasticsearch: $(READY)
 	$(BIN)/pytest --engine elasticsearch-9
 	$(BIN)/pytest --engine elasticsearch-8
+
+# Elasticsearch with its own Painless. Not in CI, since the first run downloads 2 GB.
+test-painless: $(READY)
+	$(BIN)/pytest --engine elasticsearch-9-painless
+	$(BIN)/pytest --engine elasticsearch-8-painless
 
 lint: $(READY)
 	$(BIN)/ruff check .

@@ -13,11 +13,13 @@ from quadlens.plugin.connection import connect
 from quadlens.plugin.local import service
 from tests import engines, samples
 
-ELASTICSEARCH = {"elasticsearch-9": engines.ELASTICSEARCH_9, "elasticsearch-8": engines.ELASTICSEARCH_8}
-ENGINES = {
-    **{name: partial(engines.elasticsearch, version) for name, version in ELASTICSEARCH.items()},
-    "opensearch-2": partial(engines.opensearch, engines.OPENSEARCH_2),
+ELASTICSEARCH = {
+    "elasticsearch-9": partial(engines.elasticsearch, engines.ELASTICSEARCH_9),
+    "elasticsearch-8": partial(engines.elasticsearch, engines.ELASTICSEARCH_8),
+    "elasticsearch-9-painless": partial(engines.elasticsearch, engines.PAINLESS_9, painless=True),
+    "elasticsearch-8-painless": partial(engines.elasticsearch, engines.PAINLESS_8, painless=True),
 }
+ENGINES = ELASTICSEARCH | {"opensearch-2": partial(engines.opensearch, engines.OPENSEARCH_2)}
 
 
 def pytest_addoption(parser):
@@ -62,24 +64,34 @@ def engine(engine_url):
     return connect(engine_url)
 
 
-@pytest.fixture(scope="session")
-def painless(engine):
-    """Skip the test on an engine that runs no scripts, such as the Elasticsearch from Maven."""
+def skip_without(language, engine, target, body):
     try:
-        engine.request("POST", "/_scripts/painless/_execute", {"script": {"source": "1"}})
+        engine.request("POST", target, body)
     except EngineError as error:
         if error.status != 400:
             raise
-        pytest.skip("this engine has no Painless")
+        pytest.skip(f"this engine has no {language}")
+
+
+@pytest.fixture(scope="session")
+def painless(engine):
+    """Skip the test on an engine that runs no scripts, such as the Elasticsearch from Maven."""
+    skip_without("Painless", engine, "/_scripts/painless/_execute", {"script": {"source": "1"}})
+
+
+@pytest.fixture(scope="session")
+def mustache(engine, painless):
+    """Skip the test on an engine that cannot run our search template."""
+    skip_without("Mustache", engine, "/_render/template", {"source": "{}"})
 
 
 @pytest.fixture(scope="session")
 def secured(pytestconfig):
     """An Elasticsearch node with TLS and logins."""
-    version = ELASTICSEARCH.get(pytestconfig.getoption("engine"))
-    if version is None:
+    start = ELASTICSEARCH.get(pytestconfig.getoption("engine"))
+    if start is None:
         pytest.skip("runs with `make test-elasticsearch`")
-    with engines.elasticsearch(version, secure=True) as node:
+    with start(secure=True) as node:
         yield node
 
 

@@ -26,7 +26,7 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - image: elasticsearch:9.1.5
+          - image: elasticsearch:9.5.3
             security-off: xpack.security.enabled=false
           - image: elasticsearch:8.19.16
             security-off: xpack.security.enabled=false

@@ -36,7 +36,7 @@ def truth(shop, row, k=10, where=lambda row: True):
 
 
 @pytest.fixture(scope="module")
-def stored(shop, engine_url):
+def stored(shop, engine_url, mustache):
     def command(*arguments):
         result = CliRunner().invoke(
             main, ["template", "--index", shop.collection.name, "--url", engine_url, "--json", *arguments]
@@ -49,7 +49,7 @@ def stored(shop, engine_url):
 
 
 @pytest.fixture
-def small(new_collection):
+def small(new_collection, mustache):
     """Euclidean vectors of very different lengths, under awkward ids, and their true order from the first."""
     random = np.random.default_rng(0)
     vectors = random.normal(size=(100, 7)) * 1e-4 * 2 ** random.uniform(0, 6, (100, 1))
