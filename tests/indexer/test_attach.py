@@ -367,7 +367,7 @@ def test_a_killed_refit_is_cleared_up(new_index, monkeypatch, fatal):
     shop = index.collection()
     shop.attach(vector_field="v")
     with monkeypatch.context() as patch, pytest.raises(QuadlensError, match="killed"):
-        patch.setattr(refitting.Host if fatal == "publish" else refitting, fatal, die)
+        patch.setattr(refitting.Attached if fatal == "publish" else refitting, fatal, die)
         shop.refit()
     assert [len(keys) for keys in cells(index)] == [2]
     assert ids(shop.search(vector=VECTORS[100])) == nearest(VECTORS[100], 40)

@@ -74,7 +74,7 @@ def test_the_explorer(site, products):
     assert sorted(picture["id"] for cell in cells for picture in cell["pictures"]) == PICTURED
 
 
-@pytest.mark.usefixtures("painless")
+@pytest.mark.usefixtures("mustache")
 def test_the_template(engine, products):
     (example,) = products.read(lambda reader: reader.generation.sources(PICTURED[:1], True)).values()
     body = {"id": products.store_template(), "params": {"like": example["quadlens"]}}
