@@ -1,22 +1,18 @@
 """Install OpenSearch and its JDK from conda-forge, once for all of an account's homes."""
 
-import logging
 import os
 import shutil
 import sys
-import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import platformdirs
 
-from quadlens.errors import Unreachable
 from quadlens.plugin.local.account import is_root
 from quadlens.progress import log
 
 VERSION = "3.5.0"
-# OpenSearch 2 needs Java's security manager, which is gone from JDK 24.
-JDK_FOR_MAJOR = {"2": "21", "3": "25"}
 # Every module slows the start, and some of these can open connections of their own.
 UNUSED_MODULES = (
     "ingest-geoip",
@@ -26,6 +22,8 @@ UNUSED_MODULES = (
     "test-delayed-aggs",
     "transport-grpc",
 )
+_HOME = "libexec/opensearch"
+_JAVA_HOME = "Library/lib/jvm" if sys.platform == "win32" else "lib/jvm"
 
 
 @dataclass(frozen=True)
@@ -43,48 +41,42 @@ def cache() -> Path:
 
 def install(version: str = VERSION) -> Program:
     """Return OpenSearch of this version, downloading it if this is its first use."""
-    prefix = cache() / f"opensearch-{version}"
-    java_home = prefix / ("Library/lib/jvm" if sys.platform == "win32" else "lib/jvm")
-    program = Program(prefix / "libexec/opensearch", java_home)
-    finished = prefix / "installed"
+
+    def download(prefix: Path) -> None:
+        from quadlens.plugin.local import packages  # slow to import
+
+        log.info("Installing the local engine, OpenSearch %s, in %s (a 340 MB download, once)", version, prefix)
+        packages.download(version, prefix)
+        (prefix / _HOME / "plugins").mkdir(exist_ok=True)
+        _set_unused_modules_aside(prefix / _HOME)
+
+    prefix = built_once(f"opensearch-{version}", download)
+    return Program(prefix / _HOME, prefix / _JAVA_HOME)
+
+
+def built_once(name: str, build: Callable[[Path], None]) -> Path:
+    """Return a folder of the cache, which `build` makes unless an earlier call has finished it."""
+    folder = cache() / name
+    finished = folder / "installed"
     if finished.exists():
-        return program
+        return folder
 
     from filelock import FileLock
 
     cache().mkdir(parents=True, exist_ok=True)
     with FileLock(cache() / "install.lock"):
         if not finished.exists():
-            log.info("Installing the local engine, OpenSearch %s, in %s (a 350 MB download, once)", version, prefix)
-            shutil.rmtree(prefix, ignore_errors=True)
-            _download([f"opensearch =={version}", f"openjdk {JDK_FOR_MAJOR[version[0]]}.*"], prefix)
-            (program.home / "plugins").mkdir(exist_ok=True)
-            _set_unused_modules_aside(program.home)
+            shutil.rmtree(folder, ignore_errors=True)
+            build(folder)
             if is_root():
-                _let_everyone_read(prefix)
+                _let_everyone_read(folder)
             finished.touch()
-    return program
+    return folder
 
 
-def _download(specs: list[str], prefix: Path) -> None:
-    import asyncio
-    from concurrent.futures import ThreadPoolExecutor
-
-    import rattler
-
-    async def solve_and_install(packages: str) -> None:
-        records = await rattler.solve(["conda-forge"], specs, virtual_packages=rattler.VirtualPackage.detect())
-        await rattler.install(records, prefix, cache_dir=Path(packages), show_progress=log.isEnabledFor(logging.INFO))
-
-    try:
-        # A thread of its own, because a notebook's thread already runs an event loop.
-        with tempfile.TemporaryDirectory(dir=prefix.parent) as packages, ThreadPoolExecutor(1) as thread:
-            thread.submit(asyncio.run, solve_and_install(packages)).result()
-    except Exception as error:  # rattler's errors share no base class
-        raise Unreachable(
-            f"Cannot install the local engine from conda-forge: {str(error).strip().splitlines()[0]}. "
-            "Check the network and the free disk space, or give the URL of a cluster."
-        ) from error
+def java_environment() -> dict[str, str]:
+    """Return none of the user's secrets or Java options, and a locale in which any path can be spelled."""
+    return {"LC_ALL": "C.UTF-8", **{name: value for name, value in os.environ.items() if name == "SYSTEMROOT"}}
 
 
 def _set_unused_modules_aside(home: Path) -> None:
