@@ -1,5 +1,6 @@
 """`quadlens engine`: the local engine, which is used when no URL is given."""
 
+import re
 from dataclasses import asdict
 
 import click
@@ -39,7 +40,10 @@ def stop(as_json: bool) -> None:
 @engine.command()
 @json_option
 def status(as_json: bool) -> None:
-    """Show whether the local engine is running, and its URL."""
+    """Show whether the local engine is running, and where.
+
+    With --json, the URL holds the engine's login.
+    """
     _report(as_json)
 
 
@@ -50,5 +54,8 @@ def _report(as_json: bool) -> None:
     if as_json:
         print_json(asdict(state))
     else:
-        click.echo(f"The local engine is {f'running at {state.url}' if state.running else 'stopped'}.")
+        where = state.url and re.sub(r"//.*@", "//", state.url)  # without the login
+        click.echo(f"The local engine is {f'running at {where}' if state.running else 'stopped'}.")
+        if state.running and where == state.url:
+            click.echo("It does not ask for this home's login yet. `quadlens engine start` restarts it with one.")
         click.echo(f"Its folder is {state.folder}")

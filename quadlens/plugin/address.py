@@ -51,7 +51,12 @@ def authorization(api_key: str | None, basic_auth: tuple[str, str] | None) -> st
     if api_key:
         api_key = api_key.strip()
         return checked_header(f"ApiKey {_base64(api_key) if ':' in api_key else api_key}")
-    return f"Basic {_base64(':'.join(basic_auth))}" if basic_auth else None
+    return basic(*basic_auth) if basic_auth else None
+
+
+def basic(user: str, password: str) -> str:
+    """Return the header for a user name and password."""
+    return f"Basic {_base64(f'{user}:{password}')}"
 
 
 def authorization_from_environment() -> str | None:

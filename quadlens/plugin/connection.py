@@ -175,60 +175,28 @@ def connect(
         nodes, in_url = address.parse_urls(service.start())
 
     authorization = address.authorization(api_key, basic_auth) or in_url
-    # Credentials in the environment are meant for a real cluster, also when the local engine is named by its URL.
-    if not authorization and not any(service.listens_at(node.host, node.port) for node in nodes):
-        authorization = address.authorization_from_environment()
+    if not authorization:
+        is_local = [service.listens_at(node.host, node.port) for node in nodes]
+        # The local engine's login is for it alone, and credentials in the environment are meant for a real cluster.
+        if all(is_local):
+            authorization = service.authorization()
+        elif not any(is_local):
+            authorization = address.authorization_from_environment()
     transport = address.open_transport(nodes, ca_certs or os.environ.get("QUADLENS_CA_CERTS"))
     return Engine(transport, {"authorization": authorization} if authorization else {})
 
 
-def engine_error(status: int, body: Any) -> EngineError:
-    """Describe a refusal. `body` is a whole reply, a bulk item or an msearch entry: whatever holds `error`."""
-    error = body.get("error", body) if isinstance(body, dict) else None
-    reason = error if isinstance(error, str) else _reason(error)
-    first_line = reason.strip().partition("\n")[0][:LONGEST_REASON]
-    message = f"The engine answered {status}: {first_line or ('not found' if status == 404 else 'no reason given')}"
-    kinds = frozenset(_kinds(error))
-    if status == 401:
-        message += ". Set QUADLENS_API_KEY, or QUADLENS_USERNAME and QUADLENS_PASSWORD, to valid credentials."
-    elif status == 403 and "security_exception" in kinds:
-        message += ". Use an account that has this privilege; docs/privileges.md lists what each command needs."
-    elif status >= 500 and "search_phase_execution_exception" in kinds:
-        # The engine's own advice is to accept partial results.
-        message = f"{message.partition('. Consider using')[0]}. Check the cluster's health and try again."
-    return EngineError(message, status=status, kinds=kinds, body=body)
-
-
-def _reason(error: Any) -> str:
-    """Return what failed and, from the end of its chain of causes, why."""
-    # Look past "all shards failed". A shard's own failure is the root cause together with what caused it.
-    if isinstance(error, dict) and error.get("failed_shards"):
-        error = error["failed_shards"][0].get("reason")
-    reasons = []
-    while isinstance(error, dict):
-        if isinstance(reason := error.get("reason"), str) and reason:
-            reasons.append(reason)
-        error = error.get("caused_by")
-    if not reasons:
-        return ""
-    what, why = reasons[0], reasons[-1]
-    return what if why in what else f"{what}: {why}"
-
-
-def _kinds(error: Any) -> Iterator[str]:
-    if isinstance(error, dict):
-        if "type" in error:
-            yield error["type"]
-        shards = [shard.get("reason") for shard in error.get("failed_shards", ())]
-        for cause in (*error.get("root_cause", ()), *shards, error.get("caused_by")):
-            yield from _kinds(cause)
-
-
 def _borrow(client: Any) -> Engine:
+    # quadlens does not depend on opensearch-py, which is loaded if the client is one of its own.
+    if (opensearchpy := sys.modules.get("opensearchpy")) and isinstance(client, opensearchpy.OpenSearch):
+        from quadlens.plugin.opensearch_client import transport_of
+
+        return Engine(transport_of(client), {})
     transport = getattr(client, "transport", None)
     if not isinstance(transport, Transport) or isinstance(transport, elastic_transport.AsyncTransport):
         raise InputError(
-            f"Cannot connect through {type(client).__name__}. Give a URL or a synchronous elasticsearch.Elasticsearch."
+            f"Cannot connect through {type(client).__name__}. "
+            "Give a URL, or a synchronous elasticsearch.Elasticsearch or opensearchpy.OpenSearch."
         )
     # The client, not its transport, holds the credentials, and has no public way to read them.
     return Engine(transport, client._headers)

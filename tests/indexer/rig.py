@@ -12,9 +12,10 @@ import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote, unquote, urlsplit
 
 import numpy as np
+import urllib3
 from PIL import Image
 
 from tests.samples import Palette, paint
@@ -85,9 +86,12 @@ class Request:
     content_type: str
 
     def forward(self, body=None):
-        connection = http.client.HTTPConnection(urlsplit(self.engine_url).netloc, timeout=LONG)
+        url = urlsplit(self.engine_url)
+        login = url.username and unquote(f"{url.username}:{url.password}")
+        headers = {"content-type": self.content_type, **urllib3.make_headers(basic_auth=login)}
+        connection = http.client.HTTPConnection(url.hostname, url.port, timeout=LONG)
         try:
-            connection.request(self.method, self.target, body or self.body, {"content-type": self.content_type})
+            connection.request(self.method, self.target, body or self.body, headers)
             reply = connection.getresponse()
             return reply.status, reply.read()
         finally:
@@ -174,7 +178,7 @@ class Commands:
 
     @contextmanager
     def start(self, *arguments, url=None, **environment):
-        where = ["--index", self._collection.name, "--url", url or self._collection.engine.url, "--json"]
+        where = ["--index", self._collection.name, "--url", url or url_with_login(self._collection.engine), "--json"]
         command = [sys.executable, "-m", "quadlens", *map(str, arguments), *where]
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
         with subprocess.Popen(command, env=os.environ | self._environment | environment, **pipes) as process:
@@ -186,6 +190,13 @@ class Commands:
     def run(self, *arguments):
         with self.start(*arguments) as process:
             return printed(process)
+
+
+def url_with_login(engine):
+    """Return a URL that also works from another home, as when a test plays a second machine."""
+    scheme, _, encoded = engine._headers.get("authorization", "").partition(" ")
+    login = f"{quote(base64.b64decode(encoded), safe=':')}@" if scheme == "Basic" else ""
+    return engine.url.replace("//", f"//{login}")
 
 
 def printed(process):

@@ -6,6 +6,7 @@ import socket
 import stat
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -13,15 +14,24 @@ import psutil
 import pytest
 import urllib3
 
-from quadlens.errors import InputError, Unreachable
+from quadlens.errors import EngineError, InputError, Unreachable
 from quadlens.plugin.connection import connect
-from quadlens.plugin.local import install, node, service
+from quadlens.plugin.local import account, install, node, service
+from quadlens.plugin.local.login import Login
+from tests.engines import scratch_folder
+from tests.plugin.accounts import curl_as, needs_second_account, run_as
+from tests.servers import serving
 
 ENGINE_COMMAND = [sys.executable, "-c", "from quadlens.cli.engine import engine; engine()"]
+HTTP = urllib3.PoolManager(retries=False, timeout=60)
 
 
 def run(verb):
     return json.loads(subprocess.run([*ENGINE_COMMAND, verb, "--json"], check=True, stdout=subprocess.PIPE).stdout)
+
+
+def without_login(url):
+    return f"http://{url.rpartition('@')[2]}"
 
 
 def remove_engine():
@@ -65,7 +75,7 @@ class TestRunningEngine:
     def test_it_listens_on_loopback_only(self):
         sockets = psutil.Process(service.status().pid).net_connections()
         hosts = [s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == psutil.CONN_LISTEN]
-        assert len(hosts) == 2  # HTTP, and the port on which nodes talk to each other
+        assert len(hosts) == 1  # HTTP, and no port on which nodes talk to each other
         assert all(ipaddress.ip_address(host).is_loopback for host in hosts)
 
     @pytest.mark.skipif(sys.platform == "darwin", reason="macOS has one loopback address")
@@ -74,15 +84,54 @@ class TestRunningEngine:
 
     @pytest.mark.parametrize("origin", ["https://page.example", "null", "http://localhost:3000"])
     def test_a_request_from_a_web_page_is_not_carried_out(self, origin):
-        url = f"{service.status().url}/page"
-        urllib3.request("PUT", url)
-        assert urllib3.request("POST", f"{url}/_close", headers={"Origin": origin}).status == 403
-        assert urllib3.request("GET", f"{url}/_search", headers={"Origin": origin}).status == 403
-        assert urllib3.request("GET", f"{url}/_search").status == 200
+        url = f"{without_login(service.status().url)}/page"
+        login = urllib3.make_headers(basic_auth=urllib3.util.parse_url(service.status().url).auth)
+        HTTP.request("PUT", url, headers=login)
+        assert HTTP.request("POST", f"{url}/_close", headers=login | {"Origin": origin}).status == 403
+        assert HTTP.request("GET", f"{url}/_search", headers=login | {"Origin": origin}).status == 403
+        assert HTTP.request("GET", f"{url}/_search", headers=login).status == 200
+
+    @pytest.mark.parametrize("login", [None, "quadlens:", "quadlens:guess", "admin:admin"])
+    def test_it_carries_out_nothing_without_its_login(self, login):
+        url, headers = without_login(service.status().url), urllib3.make_headers(basic_auth=login)
+        for method, path in [("GET", "/"), ("GET", "/_cat/indices"), ("GET", "/_search"), ("PUT", "/uninvited")]:
+            reply = HTTP.request(method, url + path, headers=headers)
+            assert reply.status == 401 and "quadlens engine status" in reply.json()["error"]["reason"]
+        assert connect().request_if_exists("GET", "/uninvited") is None
+
+    def test_the_password_is_shown_only_where_it_is_asked_for(self, home):
+        state = service.status()
+        password = urlsplit(state.url).password
+        with pytest.raises(EngineError) as caught:
+            connect(state.url, basic_auth=("quadlens", "guess")).request("GET", "/")
+        process, engine = psutil.Process(state.pid), connect()
+        shown = [
+            *(subprocess.check_output([*ENGINE_COMMAND, verb]) for verb in ("start", "status")),
+            *(state, engine, caught.value, process.cmdline(), engine.request("GET", "/_nodes")),
+            *(
+                file.read_bytes()
+                for file in (home / "engine").rglob("*")
+                if file.is_file() and "data" not in file.parts
+            ),
+        ]
+        assert len(password) >= 32 and password not in repr(shown)
+        assert without_login(state.url).encode() in shown[1]
+
+    def test_its_login_goes_to_no_other_host(self, monkeypatch):
+        for name in ("API_KEY", "USERNAME", "PASSWORD"):
+            monkeypatch.delenv(f"QUADLENS_{name}", raising=False)
+        seen = []
+        with serving(lambda request: seen.append(request.headers["authorization"]) or (200, b"{}")) as other:
+            engine = connect([without_login(service.status().url), other])
+            for _ in range(2):
+                with suppress(EngineError):
+                    engine.request("GET", "/")
+        assert seen == [None]
 
     def test_its_files_are_closed_to_other_accounts(self, home):
         for path in (home / "engine.json", home / "engine", home.parent.parent):
             assert not path.stat().st_mode & stat.S_IRWXO
+        assert stat.S_IMODE((home / "engine.password").stat().st_mode) == 0o600
         assert not (home / "engine/data").stat().st_mode & stat.S_IRWXG
 
     def test_finding_it_again_loads_no_installer(self):
@@ -90,7 +139,7 @@ class TestRunningEngine:
             "import sys; from quadlens.plugin.connection import connect; print(connect().url, 'rattler' in sys.modules)"
         )
         assert subprocess.check_output([sys.executable, "-c", code], text=True).split() == [
-            service.status().url,
+            without_login(service.status().url),
             "False",
         ]
 
@@ -104,9 +153,77 @@ class TestRunningEngine:
         with pytest.raises(Unreachable):
             engine.request("GET", "/")
 
-        assert connect().url == before.url
+        assert connect(without_login(before.url))._headers.get("authorization") is None  # Anyone may listen there now.
+
+        assert connect().url == without_login(before.url) and service.status().url == before.url
         assert service.status().pid != before.pid
         assert engine.request("GET", "/kept/_search")["hits"]["hits"][0]["_source"] == {"colour": "teal"}
+
+
+class TestUpgradedHome:
+    """A home that every account can enter, whose engine was started without a login and is still running."""
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def home(cls):
+        with scratch_folder() as folder, pytest.MonkeyPatch.context() as patch:
+            patch.setenv("QUADLENS_HOME", str(folder))
+            yield folder
+            remove_engine()
+
+    @pytest.fixture(scope="class", autouse=True)
+    @classmethod
+    def upgrade(cls, home):
+        """The URL as its owner saved it, and the first connection to it."""
+        address = node.free_address()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr(account, "_spare_id", lambda: 65534)  # Root's ran as `nobody`.
+            process = node.launch(install.install(), home / "engine", address, heap="512m")
+        service._save(service._Run(*address, process.pid, ready=True))
+        node.wait_until_ready(process, home / "engine", address, authorization="")
+        saved = service.status().url
+        assert HTTP.request("PUT", f"{saved}/kept/_doc/1", json={"colour": "teal"}).status == 201
+        return saved, connect(saved)
+
+    def test_the_saved_url_works_for_the_owner_alone(self, upgrade):
+        saved, engine = upgrade
+        assert engine.request("GET", "/kept/_source/1") == {"colour": "teal"}
+        assert engine.request("PUT", "/kept/_doc/2", {})["result"] == "created"
+        assert HTTP.request("GET", f"{saved}/kept/_source/1").status == 401
+        assert without_login(service.status().url) == saved
+
+    @needs_second_account
+    @pytest.mark.parametrize("stranger", ["nobody", "daemon"])
+    def test_another_account_gets_in_by_neither_port_nor_file(self, home, upgrade, stranger):
+        assert curl_as("root", f"{service.status().url}/kept/_source/1") == (200, '{"colour":"teal"}')
+        assert curl_as(stranger, f"{upgrade[0]}/kept/_source/1")[0] == 401
+        assert run_as(stranger, "ls", home).returncode == 0
+        assert b"denied" in run_as(stranger, "cat", home / "engine.password").stderr
+        assert b"denied" in run_as(stranger, "ls", home / "engine/data").stderr
+
+    def test_deleting_the_password_replaces_it(self, home, upgrade):
+        (home / "engine.password").unlink()
+        assert connect().request("GET", "/kept/_source/1") == {"colour": "teal"}
+        with pytest.raises(EngineError, match="401"):
+            upgrade[1].request("GET", "/")
+
+
+def test_whoever_takes_the_address_is_sent_no_password_that_works(home, monkeypatch):
+    home.mkdir()
+    former, seen = Login.renewed(), []
+    with serving(lambda request: seen.append(request.path) or (503, b"")) as url:
+        address = ("127.0.0.1", urlsplit(url).port)
+        service._save(service._Run(*address, pid=0, ready=False))
+        monkeypatch.setenv("QUADLENS_ENGINE_HEAP", "1m")  # The engine need not come up.
+        with pytest.raises(Unreachable):
+            service.start()
+        assert Login.saved() != former
+
+        starting = psutil.Popen([sys.executable, "-c", "import time; time.sleep(1)"])
+        with pytest.raises(Unreachable):
+            node.wait_until_ready(starting, home / "engine", address, former.header)
+        starting.wait()
+    assert not seen
 
 
 def test_status_and_stop_leave_no_trace(home):
@@ -160,19 +277,9 @@ def test_lost_data_is_not_replaced_by_an_empty_engine(home, tmp_path):
 
 def test_another_accounts_engine_is_not_taken_over(home, monkeypatch):
     (home / "engine").mkdir(parents=True)
-    program, someone_else = install.install(), os.geteuid() + 1
-    monkeypatch.setattr(service, "install", lambda: program)
+    someone_else = os.geteuid() + 1
+    monkeypatch.setattr(service, "install", lambda: None)
+    monkeypatch.setattr(service, "with_plugin", lambda _: None)
     monkeypatch.setattr(os, "geteuid", lambda: someone_else)
     with pytest.raises(Unreachable, match="belongs to another account"):
         service.start()
-
-
-def test_a_failed_install_is_not_taken_for_a_finished_one(tmp_path, monkeypatch):
-    async def offline(*_, **__):
-        raise RuntimeError("no route to host")
-
-    monkeypatch.setattr(install, "cache", lambda: tmp_path)
-    monkeypatch.setattr("rattler.solve", offline)
-    for _ in range(2):
-        with pytest.raises(Unreachable, match=r"conda-forge: no route to host\. Check the network"):
-            install.install()

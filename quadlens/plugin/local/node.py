@@ -10,6 +10,7 @@ import sys
 import time
 from collections.abc import Mapping
 from contextlib import closing, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,16 +18,18 @@ import psutil
 
 from quadlens.errors import Unreachable
 from quadlens.plugin.local.account import engine_account, make_node_folder
-from quadlens.plugin.local.install import Program
+from quadlens.plugin.local.install import Program, java_environment
 
 START_TIMEOUT = 300
 STOP_TIMEOUT = 60
+_SETTINGS_FILE = "config/opensearch.yml"
 
 SETTINGS = {
     "cluster.name": "quadlens",
     "node.name": "local",
     "discovery.type": "single-node",
     "transport.port": 0,
+    "node.portsfile": True,
     # With CORS on, a request from a page of any other origin is refused. With it off, such a request is carried out
     # and only its reply is hidden. No page can have this origin.
     "http.cors.enabled": True,
@@ -78,7 +81,7 @@ rootLogger.appenderRef.console.ref = console
 def free_address(preferred: tuple[str, int] | None = None) -> tuple[str, int]:
     """Return a loopback host and port that nothing listens on.
 
-    The engine does not check the `Host` header, so a page that rebinds its own name to the engine's address is let in.
+    The engine does not check the `Host` header, so a page that rebinds its own name to the engine's address reaches it.
     A random one of the 16 million loopback addresses is too hard to guess. macOS has only 127.0.0.1.
     """
     hidden = ".".join(["127", *(str(1 + secrets.randbelow(254)) for _ in range(3))])
@@ -101,7 +104,7 @@ def launch(
     host, port = address
     paths = {"path.data": str(folder / "data"), "path.logs": str(folder / "logs")}
     chosen = {**SETTINGS, **paths, "network.host": host, "http.port": port, **(settings or {})}
-    write_config(folder / "config/opensearch.yml", json.dumps(chosen, indent=2, ensure_ascii=False))  # JSON is YAML
+    write_config(folder / _SETTINGS_FILE, json.dumps(chosen, indent=2, ensure_ascii=False))  # JSON is YAML
     write_config(folder / "config/log4j2.properties", LOGGING)
 
     has_agent = (program.home / "agent").exists()  # OpenSearch 3's sandbox; version 2 uses the security manager
@@ -116,13 +119,12 @@ def launch(
         _marker(folder),
         *("-cp", program.home / "lib/*", "org.opensearch.bootstrap.OpenSearch"),
     ]
-    # The engine gets none of the user's secrets or Java options, and a locale in which any path can be spelled.
-    environment = {"LC_ALL": "C.UTF-8", **{k: v for k, v in os.environ.items() if k == "SYSTEMROOT"}}
+    _ports_file(folder).unlink(missing_ok=True)
     with log_file(folder).open("wb") as log:
         return psutil.Popen(
             command,
             cwd=program.home,
-            env=environment,
+            env=java_environment(),
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -141,13 +143,23 @@ def find(pid: int, folder: Path) -> psutil.Process | None:
     return None
 
 
-def wait_until_ready(process: psutil.Process, folder: Path, address: tuple[str, int]) -> None:
+def was_launched_with(folder: Path, settings: Mapping[str, Any]) -> bool:
+    """Whether the node's latest run has these settings."""
+    try:
+        return bool(settings.items() <= json.loads((folder / _SETTINGS_FILE).read_bytes()).items())
+    except FileNotFoundError, ValueError:
+        return False
+
+
+def wait_until_ready(process: psutil.Process, folder: Path, address: tuple[str, int], authorization: str) -> None:
     """Return once the node answers and has reopened its indices."""
     deadline = time.monotonic() + START_TIMEOUT
+    ask = partial(_health, address, authorization)
     while _is_alive(process):
-        health = _health(address)
+        # Until the node holds its port, another account could listen there and be sent the login.
+        health = _ports_file(folder).exists() and ask()
         # An index that is beyond repair stays red, and must not keep the user from the others or from deleting it.
-        if health and (health["status"] != "red" or (_is_idle(health) and _is_idle(_health(address)))):
+        if health and (health["status"] != "red" or (_is_idle(health) and _is_idle(ask()))):
             return
         if time.monotonic() > deadline:
             terminate(process)
@@ -175,6 +187,11 @@ def log_file(folder: Path) -> Path:
     return folder / "engine.log"
 
 
+def _ports_file(folder: Path) -> Path:
+    """Return the file that the node writes once it listens."""
+    return folder / "logs/http.ports"
+
+
 def _marker(folder: Path) -> str:
     return f"-Dopensearch.path.conf={folder / 'config'}"
 
@@ -195,10 +212,11 @@ def _is_alive(process: psutil.Process) -> bool:
         return False
 
 
-def _health(address: tuple[str, int]) -> Any:
+def _health(address: tuple[str, int], authorization: str) -> Any:
     """Return the cluster's health, after waiting up to two seconds for yellow, or None if there is no answer yet."""
+    headers = {"authorization": authorization}
     with suppress(OSError, http.client.HTTPException), closing(http.client.HTTPConnection(*address, 10)) as connection:
-        connection.request("GET", "/_cluster/health?wait_for_status=yellow&timeout=2s")
+        connection.request("GET", "/_cluster/health?wait_for_status=yellow&timeout=2s", headers=headers)
         response = connection.getresponse()
         if response.status in (200, 408):
             return json.load(response)

@@ -5,27 +5,29 @@ import os
 import re
 import tempfile
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import psutil
 
 from quadlens.errors import InputError, Unreachable
 from quadlens.home import home
+from quadlens.plugin import address
 from quadlens.plugin.local import account, node
 from quadlens.plugin.local.install import install
+from quadlens.plugin.local.login import USER, Login, with_plugin
 from quadlens.progress import log
 
-# Root's engine runs as `nobody`, who cannot enter /root.
+# Root's engine runs under another id, which cannot enter /root.
 SYSTEM_DATA = Path("/var/lib/quadlens")
 
 
 @dataclass(frozen=True)
 class Status:
-    """What is known of the local engine. `url` and `pid` are None unless it is running."""
+    """What is known of the local engine. `url`, which holds the login, and `pid` are None unless it runs."""
 
     running: bool
-    url: str | None
+    url: str | None = field(repr=False)
     pid: int | None
     folder: str
 
@@ -43,9 +45,9 @@ class _Run:
     def address(self) -> tuple[str, int]:
         return self.host, self.port
 
-    @property
-    def url(self) -> str:
-        return f"http://{self.host}:{self.port}"
+    def url(self, login: Login | None) -> str:
+        credentials = f"{USER}:{login.password}@" if login else ""
+        return f"http://{credentials}{self.host}:{self.port}"
 
     def process(self) -> psutil.Process | None:
         return node.find(self.pid, _folder())
@@ -53,27 +55,26 @@ class _Run:
 
 def status() -> Status:
     """Say whether the engine is up, without starting it or writing anything."""
-    run = _latest_run()
-    if run and run.ready and run.process():
-        return Status(True, run.url, run.pid, str(_folder()))
+    if run := _running():
+        return Status(True, run.url(_login_in_force()), run.pid, str(_folder()))
     return Status(False, None, None, str(_folder()))
 
 
 def start() -> str:
-    """Return the engine's URL, after installing and starting it if it is not up."""
-    if url := status().url:
-        return url
+    """Return the engine's URL with its login, after installing and starting it if it is not up."""
+    if (run := _running()) and (login := _login_in_force()):
+        return run.url(login)
     try:
         home().mkdir(parents=True, exist_ok=True)
         with _lock():
             # Another command may have started it meanwhile, or have been interrupted while it waited.
             run = _latest_run()
             process = run.process() if run else None
-            if not (run and process):
-                run, process = _launch(run)
-            node.wait_until_ready(process, _folder(), run.address)
+            if not (run and process and (login := _login_in_force())):
+                run, process, login = _launch(run)
+            node.wait_until_ready(process, _folder(), run.address, login.header)
             _save(replace(run, ready=True))
-            return run.url
+            return run.url(login)
     except Unreachable:
         raise
     except OSError as error:
@@ -85,12 +86,7 @@ def stop() -> bool:
     if _latest_run() is None:
         return False
     with _lock():
-        run = _latest_run()
-        if not (run and (process := run.process())):
-            return False
-        _save(replace(run, ready=False))
-        node.terminate(process)
-        return True
+        return _terminate(_latest_run())
 
 
 def listens_at(host: str, port: int) -> bool:
@@ -99,17 +95,47 @@ def listens_at(host: str, port: int) -> bool:
     return run is not None and run.address == (host, port)
 
 
-def _launch(previous: _Run | None) -> tuple[_Run, psutil.Process]:
+def authorization() -> str | None:
+    """Return the engine's login as a header, or None while it is stopped: anyone may then listen at its address."""
+    run = _latest_run()
+    return address.parse_urls(start())[1] if run and run.process() else None
+
+
+def _running() -> _Run | None:
+    run = _latest_run()
+    return run if run and run.ready and run.process() else None
+
+
+def _login_in_force() -> Login | None:
+    """Return the home's login, unless the latest run asks for another, or for none as those of quadlens 0.1 do."""
+    login = Login.saved()
+    return login if login and node.was_launched_with(_folder(), login.settings) else None
+
+
+def _launch(previous: _Run | None) -> tuple[_Run, psutil.Process, Login]:
     heap = _heap()
-    program = install()
+    program = with_plugin(install())
     _place_folder()
-    log.info("Starting the local engine; it stays up until `quadlens engine stop`")
-    # The same address as before keeps long-lived clients working across a restart.
-    address = node.free_address(previous.address if previous else None)
-    process = node.launch(program, _folder(), address, heap=heap)
-    run = _Run(*address, pid=process.pid, ready=False)
+    if _terminate(previous):
+        log.info("Restarting the local engine with a new login; its collections are kept")
+    else:
+        log.info("Starting the local engine; it stays up until `quadlens engine stop`")
+    # The same address and login as before keep long-lived clients working across a restart.
+    listen_at = node.free_address(previous.address if previous else None)
+    # Those clients may have sent the password to whoever took that address.
+    login = (previous and previous.address == listen_at and Login.saved()) or Login.renewed()
+    process = node.launch(program, _folder(), listen_at, heap=heap, settings=login.settings)
+    run = _Run(*listen_at, pid=process.pid, ready=False)
     _save(run)
-    return run, process
+    return run, process, login
+
+
+def _terminate(run: _Run | None) -> bool:
+    if not (run and (process := run.process())):
+        return False
+    _save(replace(run, ready=False))
+    node.terminate(process)
+    return True
 
 
 def _heap() -> str:
@@ -153,6 +179,4 @@ def _latest_run() -> _Run | None:
 
 
 def _save(run: _Run) -> None:
-    with tempfile.NamedTemporaryFile("w", dir=home(), delete=False) as file:
-        json.dump(asdict(run), file)
-    Path(file.name).replace(home() / "engine.json")
+    account.write_private(home() / "engine.json", json.dumps(asdict(run)))
