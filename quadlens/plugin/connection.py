@@ -4,7 +4,9 @@ The `elasticsearch` client refuses OpenSearch and older servers, but the transpo
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -17,16 +19,19 @@ from elastic_transport import HttpHeaders, Transport, Urllib3HttpNode
 from quadlens.errors import EngineError, InputError, Unreachable
 from quadlens.plugin import address
 from quadlens.plugin.local import service
+from quadlens.plugin.refusals import LONGEST_REASON, engine_error, not_json_error
 
 if TYPE_CHECKING:
     from elasticsearch import Elasticsearch
+    from opensearchpy import OpenSearch
 
-type Client = str | Sequence[str] | Elasticsearch | Engine | None
+type Client = str | Sequence[str] | Elasticsearch | OpenSearch | Engine | None
+
+__all__ = ["LONGEST_REASON", "TIMEOUT", "Client", "Engine", "connect", "encode", "engine_error", "explain"]
 
 TIMEOUT = 60.0
 CONNECT_TIMEOUT = 5.0
 SLOWEST_UPLOAD = 50_000  # bytes a second
-LONGEST_REASON = 500
 
 
 class Engine:
@@ -34,6 +39,7 @@ class Engine:
 
     def __init__(self, transport: Transport, headers: Mapping[str, str]):
         self._transport = transport
+        self._parse: Callable[[bytes], Any] = orjson.loads
         self._headers = HttpHeaders(headers)
         self._headers["accept"] = "application/json"
         self._json_headers = HttpHeaders({**self._headers, "content-type": "application/json"})
@@ -82,6 +88,12 @@ class Engine:
             headers["authorization"] = ""
         return Engine(self._transport, headers)
 
+    def parsing_with(self, parse: Callable[[bytes], Any]) -> Engine:
+        """Return an engine on the same connections that reads successful replies in another way."""
+        engine = copy(self)
+        engine._parse = parse
+        return engine
+
     def request(
         self,
         method: str,
@@ -109,11 +121,11 @@ class Engine:
         status, content = self._send(method, path, body, headers, timeout or TIMEOUT)
         if raw and status < 300:
             return content
+        parse = self._parse if status < 300 else orjson.loads
         try:
-            reply = orjson.loads(content) if content else None
-        except orjson.JSONDecodeError:
-            message = f"{self.url} answered HTTP {status}, not in JSON. Check that the URL leads to the engine itself."
-            raise EngineError(message, status=status if status >= 300 else 502) from None
+            reply = parse(content) if content else None
+        except ValueError:
+            raise not_json_error(self.url, status, content) from None
         if status >= 300:
             raise engine_error(status, reply)
         return reply
@@ -151,7 +163,7 @@ def connect(
     ca_certs: str | os.PathLike[str] | None = None,
     cloud_id: str | None = None,
 ) -> Engine:
-    """Return the engine that `client` names: URLs, an `Elasticsearch` object or an `Engine`.
+    """Return the engine that `client` names: URLs, an `Elasticsearch` or `OpenSearch` object, or an `Engine`.
 
     None means `QUADLENS_URL`, then `QUADLENS_CLOUD_ID`, then the local engine, which is installed and started if
     need be. The options apply to URLs and Cloud IDs, and default to `QUADLENS_API_KEY`, `QUADLENS_USERNAME` with

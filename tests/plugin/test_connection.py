@@ -41,13 +41,6 @@ def index(engine):
 
 
 @pytest.fixture
-def dead_url():
-    with socket.socket() as bound_but_not_listening:
-        bound_but_not_listening.bind(("127.0.0.1", 0))
-        yield f"http://127.0.0.1:{bound_but_not_listening.getsockname()[1]}"
-
-
-@pytest.fixture
 def echo(no_credentials):
     """A server that shows what a real engine would not: the path and credentials that it was sent."""
     with serving(
@@ -123,6 +116,26 @@ class TestRequests:
             pytest.raises(EngineError, match="not in JSON"),
         ):
             connect(url).request("GET", "/")
+
+    @pytest.mark.parametrize(
+        ("status", "body", "said"),
+        [
+            (403, b'{"Message": "User: anonymous is not authorized"}', "403: User: anonymous is not authorized$"),
+            (403, b'{"message": "No match.\\n\\nx-amz-security-token:secret"}', r"403: No match\.$"),
+            (429, b'{"error": "Too Many Requests", "message": "Quota spent"}', "429: Too Many Requests: Quota spent$"),
+            (400, b'{"error": {"code": 400, "message": "Unknown tenant"}}', "400: Unknown tenant$"),
+            (503, b'"Draining"', "503: Draining$"),
+            (503, b"no healthy upstream\nsecret", r"503, not in JSON: no healthy upstream\. Check"),
+            (401, b"Unauthorized", r"401, not in JSON: Unauthorized\. Set QUADLENS_API_KEY"),
+            (413, b"<html><style>h1 {}</style>\n<h1>Too &quot;big&quot;</h1><hr>nginx", r'JSON: Too "big" nginx\. '),
+            (502, b"\xff\x1b[2J" + b"x" * 9000, r"JSON: .\[2Jx{496}\. Check"),
+        ],
+        ids=lambda value: value if isinstance(value, int) else "",
+    )
+    def test_a_proxys_own_words_are_kept(self, status, body, said):
+        with serving(lambda _: (status, body)) as url, pytest.raises(EngineError, match=said) as caught:
+            connect(url).request("GET", "/")
+        assert caught.value.status == status
 
 
 class TestHosts:
