@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -77,13 +77,7 @@ class Session:
 
     def search(self, body: Json) -> Json:
         """Send a request."""
-        # The engine takes longer to build a source filter than to send ten whole documents.
-        trim_here = body.get("_source") == _DEFAULT_SOURCE
-        reply = self._send(body | {"_source": True} if trim_here else body)
-        for hit in reply["hits"]["hits"] if trim_here else ():
-            if ours := hit.get("_source", {}).get(fields.ROOT):
-                hit["_source"][fields.ROOT] = {key: value for key, value in ours.items() if _is_shown(key)}
-        return reply
+        return with_default_source(self._send, body)
 
     def _send(self, body: Json) -> Json:
         if self.explanation:
@@ -120,6 +114,20 @@ def source_filter(wanted: Sequence[str] | None) -> Json | bool:
     if wanted is None:
         return _DEFAULT_SOURCE
     return {"includes": list(wanted), "excludes": fields.INTERNAL} if wanted else False
+
+
+def with_default_source(send: Callable[[Json], Json], body: Json) -> Json:
+    """Send a search, and if it has the default source filter, apply that here.
+
+    The engine takes longer to build a filter than to send ten whole documents, and rounds the numbers that pass it.
+    """
+    if body.get("_source") != _DEFAULT_SOURCE:
+        return send(body)
+    reply = send(body | {"_source": True})
+    for hit in reply.get("hits", {}).get("hits", ()):
+        if ours := hit.get("_source", {}).get(fields.ROOT):
+            hit["_source"][fields.ROOT] = {key: value for key, value in ours.items() if _is_shown(key)}
+    return reply
 
 
 @lru_cache

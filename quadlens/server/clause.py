@@ -9,6 +9,7 @@ from quadlens.query.question import MAX_DEPTH, SIMILAR_SET, Question, listed
 from quadlens.query.results import Match
 from quadlens.query.session import with_keys
 from quadlens.schemas.arrays import Json
+from quadlens.server.verbatim import with_numbers
 
 NAME = "similar_image"
 
@@ -48,6 +49,7 @@ class Clause:
         """Check the object that follows `similar_image`."""
         if not isinstance(given, dict):
             raise InputError(f'[{NAME}] takes an object, such as {{"id": "cats/tom.jpg"}}.')
+        given = with_numbers(given)
         for option, value in given.items():
             _check_option(option, value)
         if sum(example in given for example in _EXAMPLES) != 1:

@@ -3,11 +3,11 @@
 import zlib
 from typing import Any
 
-import orjson
 from starlette.requests import Request
 
 from quadlens.schemas.arrays import Json
 from quadlens.server.replies import Refusal
+from quadlens.server.verbatim import parse_request
 
 MAX_BODY_BYTES = 32 << 20
 MAX_VALUES = 500_000
@@ -51,10 +51,10 @@ async def read_body(request: Request) -> bytes:
 
 
 def parse_object(text: bytes) -> Json:
-    """Parse one JSON object."""
+    """Parse one JSON object, whose numbers reach the engine as they were written."""
     try:
-        parsed = orjson.loads(text.decode("utf-8-sig").strip() or "{}")
-    except ValueError as error:
+        parsed = parse_request(text.decode("utf-8-sig").strip() or "{}")
+    except (ValueError, RecursionError) as error:
         raise Refusal(400, "parse_exception", f"The body is not valid JSON: {error}.") from None
     if not isinstance(parsed, dict):
         raise Refusal(400, "parse_exception", "The body must be a JSON object.")

@@ -3,14 +3,14 @@
 import re
 from typing import Any
 
-import orjson
+import msgspec
 from starlette.responses import Response
 
 from quadlens.errors import EngineError, InputError, NotFound, QuadlensError, Unreachable
 from quadlens.progress import log
 from quadlens.schemas.arrays import Json
 
-# It is for the operator alone: knowing it is all that it takes to write to the local engine.
+# It is for the operator alone.
 _ENGINE_ADDRESS = re.compile(r" at https?://\S+(?=\. )")
 
 
@@ -23,8 +23,8 @@ class Refusal(EngineError):
 
 def json_reply(content: Any, status: int = 200, *, pretty: bool = False) -> Response:
     """Return JSON."""
-    options = orjson.OPT_INDENT_2 | orjson.OPT_APPEND_NEWLINE if pretty else 0
-    return Response(orjson.dumps(content, option=options), status, media_type="application/json")
+    text = msgspec.json.encode(content)
+    return Response(msgspec.json.format(text) + b"\n" if pretty else text, status, media_type="application/json")
 
 
 def error_reply(error: QuadlensError) -> Response:

@@ -18,12 +18,13 @@ from starlette.types import Scope
 from quadlens.errors import EngineError, InputError, NotFound, QuadlensError
 from quadlens.query import warm
 from quadlens.schemas.arrays import Json
+from quadlens.server.callers import is_on_private_socket
 from quadlens.server.gateway import Gateway
-from quadlens.server.guard import is_owner
 from quadlens.server.limits import MAX_SEARCHES, parse_object, read_body, read_json, read_text
 from quadlens.server.replies import error_body, json_reply
 from quadlens.server.screening import MSEARCH_HEADER, MSEARCH_PARAMETERS, check_names
 from quadlens.server.search import answer
+from quadlens.server.verbatim import with_numbers
 
 _SEARCHES_AT_ONCE = 8
 _HEALTH_SECONDS = 5
@@ -56,7 +57,7 @@ async def msearch(request: Request) -> Response:
         try:
             check_names(header, MSEARCH_HEADER, "_msearch header")
             async with turns:
-                return {**await _answer(request, index, body, parameters | header), "status": 200}
+                return {**await _answer(request, index, body, parameters | with_numbers(header)), "status": 200}
         except QuadlensError as error:
             if isinstance(error, EngineError) and error.status == 401:
                 raise

@@ -1,8 +1,9 @@
 """One `_search`, answered in the engine's shape."""
 
 import time
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -14,8 +15,9 @@ from quadlens.query.paging import ranking
 from quadlens.query.question import MAX_DEPTH
 from quadlens.query.results import Match
 from quadlens.query.routing import Router
-from quadlens.query.session import Reader, Session, restrict, source_filter, with_keys
+from quadlens.query.session import Reader, Session, restrict, source_filter, with_default_source, with_keys
 from quadlens.schemas.arrays import Json
+from quadlens.server import verbatim
 from quadlens.server.clause import NAME, Clause
 from quadlens.server.limits import MAX_CLAUSES
 from quadlens.server.rewrite import PLACES, Context, clauses, lone_clause, rewrite
@@ -42,7 +44,7 @@ def answer(collection: Collection, embeddings: Embeddings, body: Json, parameter
         raise InputError(f"The query holds {count} [{NAME}] clauses. Use at most {MAX_CLAUSES}; one can list many ids.")
     try:
         if not count:
-            return _forward(current, body, parameters)
+            return _forward(current, parameters, verbatim.unread_reply, body)
         reply = collection.read(lambda reader: _Search(reader, embeddings, body, parameters).run())
     except EngineError as error:
         if error.status == 400 and f"unknown query [{NAME}]" in str(error.body):
@@ -65,6 +67,12 @@ class _Tally(Session):
         self.shards = reply["_shards"]
         self.most_matches = max(self.most_matches, reply["hits"]["total"]["value"])
         return reply
+
+    def _send(self, body: Json) -> Json:
+        generation = self.reader.generation
+        if body.get("_source"):
+            generation = replace(generation, engine=generation.engine.parsing_with(verbatim.ranked_reply))
+        return generation.search(body)
 
 
 class _Ranking:
@@ -170,12 +178,13 @@ class _Search:
     def _send(self, changes: Json) -> Json:
         # Replicas break ties differently, so every page asks the same ones.
         defaults = {"preference": NAME, "allow_partial_search_results": False}
-        return _forward(self._reader, self._body | changes, {**defaults, **self._parameters})
+        send = partial(_forward, self._reader, {**defaults, **self._parameters}, verbatim.completed_reply)
+        return with_default_source(send, self._body | changes)
 
 
-def _forward(reader: Reader, body: Json, parameters: Mapping[str, Any]) -> Json:
-    generation = reader.generation
-    reply: Json = generation.engine.request("POST", path(generation.name, "_search"), body, params=parameters)
+def _forward(reader: Reader, parameters: Mapping[str, Any], parse: Callable[[bytes], Json], body: Json) -> Json:
+    engine = reader.generation.engine.parsing_with(parse)
+    reply: Json = engine.request("POST", path(reader.generation.name, "_search"), body, params=parameters)
     return reply
 
 
