@@ -1,5 +1,7 @@
 """`quadlens serve`."""
 
+import os
+
 import click
 
 from quadlens.cli.options import url_option
@@ -25,23 +27,32 @@ DEFAULT_PORT = 9280
 def serve(port: int, host: str, allow_host: tuple[str, ...], index: str | None, url: str | None, as_json: bool) -> None:
     """Serve the explorer, and _search with a similar_image clause.
 
+    Your own account needs no login. Anyone else needs one for the cluster, or the token that is printed.
+    QUADLENS_SERVE_TOKEN fixes that token.
+
     While it runs, `quadlens search` borrows its loaded models.
 
     \b
     curl localhost:9280/images/_search -d '{"query": {"similar_image": {"describe": "a red shoe"}}}'
     """
     import json
+    import secrets
 
     from quadlens.server.app import create_app
     from quadlens.server.guard import is_loopback
     from quadlens.server.running import run
 
+    fixed = os.environ.get("QUADLENS_SERVE_TOKEN")
+    token = fixed or secrets.token_hex(24)
+
     def announce(address: str, names: list[str]) -> None:
         if as_json:
-            click.echo(json.dumps({"url": address, "collections": names}))
+            click.echo(json.dumps({"url": address, "collections": names, "token": None if fixed else token}))
         else:
             click.echo(f"Serving {', '.join(names) or 'collections'} at {address}  (Ctrl+C stops it)")
+            if not fixed:  # A service's output is kept in logs.
+                click.echo(f"Other accounts and machines can use this token as their password: {token}")
 
     if not is_loopback(host):
-        log.warning("Other machines can reach this server. If the cluster asks for no login, they can read it all.")
-    run(create_app(url, index=index, hosts=[host, *allow_host]), host, port, announce)
+        log.warning("Other machines reach this server by plain HTTP, which shows logins. Put a TLS proxy in front.")
+    run(create_app(url, index=index, hosts=[host, *allow_host], token=token), host, port, announce)

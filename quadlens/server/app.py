@@ -12,6 +12,7 @@ from starlette.responses import Response
 from quadlens.errors import QuadlensError
 from quadlens.plugin.connection import Client, connect
 from quadlens.server import routes
+from quadlens.server.callers import checked_token
 from quadlens.server.embedding import WarmEmbeddings
 from quadlens.server.explorer import routes as explorer
 from quadlens.server.gateway import Gateway
@@ -23,18 +24,25 @@ if TYPE_CHECKING:
 
 
 def create_app(
-    client: Client = None, *, index: str | None = None, hosts: Iterable[str] = (), embedder: Embedder | None = None
+    client: Client = None,
+    *,
+    index: str | None = None,
+    hosts: Iterable[str] = (),
+    embedder: Embedder | None = None,
+    token: str | None = None,
 ) -> Starlette:
     """Return the application for a cluster's collections, or for `index` alone.
 
     It answers to IP addresses, to `localhost` and to the names in `hosts`. `embedder` is a model of your own.
+    Only this account, and callers who send `token`, read with the client's credentials.
     """
+    token = None if token is None else checked_token(token)
     app = Starlette(
         routes=[*routes.ROUTES, *explorer.ROUTES],
         middleware=[Middleware(Guard, hosts)],
         exception_handlers={QuadlensError: _refuse, HTTPException: _unknown, ClientDisconnect: _gone, Exception: _fail},
     )
-    app.state.gateway = Gateway(connect(client), WarmEmbeddings(embedder), index)
+    app.state.gateway = Gateway(connect(client), WarmEmbeddings(embedder), index, token)
     return app
 
 

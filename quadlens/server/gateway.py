@@ -7,14 +7,16 @@ from cachetools import LRUCache
 from starlette.requests import Request
 
 from quadlens.collection import Collection
-from quadlens.errors import InputError, NotFound
+from quadlens.errors import EngineError, InputError, NotFound
 from quadlens.plugin.connection import Engine
+from quadlens.plugin.paths import path
 from quadlens.schemas import fields
+from quadlens.server.callers import OWNER, Caller, identify
 from quadlens.server.embedding import WarmEmbeddings
-from quadlens.server.guard import is_local
 from quadlens.server.replies import Refusal
 
 _OPEN_COLLECTIONS = 256
+_TOKEN_ADVICE = "Send the token that `quadlens serve` printed, as a bearer token or as the password of any user name."
 
 
 class _Served(Collection):
@@ -31,26 +33,27 @@ class Gateway:
     A request of None stands for the server itself.
     """
 
-    def __init__(self, engine: Engine, embeddings: WarmEmbeddings, only: str | None = None):
+    def __init__(self, engine: Engine, embeddings: WarmEmbeddings, only: str | None = None, token: str | None = None):
         self.embeddings = embeddings
         self.only = only
         self._engine = engine
-        self._open: LRUCache[tuple[bool, str | None, str], Collection] = LRUCache(_OPEN_COLLECTIONS)
+        self._token = token
+        self._open: LRUCache[tuple[Caller, str], Collection] = LRUCache(_OPEN_COLLECTIONS)
         self._lock = threading.Lock()
 
     def engine(self, request: Request | None) -> Engine:
         """Return the cluster as this caller may use it."""
-        borrows, authorization = _credentials(request)
-        return self._engine if borrows else self._engine.with_authorization(authorization)
+        caller = self._caller(request)
+        return self._engine if caller.borrows else self._engine.with_authorization(caller.authorization)
 
     def collection(self, request: Request | None, name: str) -> Collection:
         """Return a served collection. Any other name gets the same refusal, whether or not it is an index."""
-        key = (*_credentials(request), name)
+        key = self._admitted(request), name
         with self._lock:
             known = self._open.get(key)
         if self.only in (None, name):
             with suppress(InputError, NotFound):
-                collection = known or _Served(name, self.engine(request), self.embeddings)
+                collection = known or self._opened(request, name)
                 aliases = collection.read(lambda reader: reader.generation.manifest.aliases)
                 # Any other name for the index would show what those aliases hide.
                 if not aliases or name in aliases or name == self.only:
@@ -62,6 +65,7 @@ class Gateway:
 
     def names(self, request: Request | None) -> list[str]:
         """Return the collections that this caller can search."""
+        self._admitted(request)
         if self.only:
             candidates = {self.only}
         else:
@@ -74,14 +78,45 @@ class Gateway:
             }
         names = []
         for name in sorted(candidates):
-            with suppress(Refusal):  # A collection has an index before it has its name.
+            try:
                 names.append(self.collection(request, name).name)
+            except Refusal as refusal:
+                if refusal.status != 404:  # A collection has an index before it has its name.
+                    raise
         return names
 
+    def _caller(self, request: Request | None) -> Caller:
+        if request is None:
+            return OWNER
+        if not hasattr(request.state, "caller"):
+            request.state.caller = identify(request, self._token)
+        caller: Caller = request.state.caller
+        return caller
 
-def _credentials(request: Request | None) -> tuple[bool, str | None]:
-    """Return whether the caller borrows the server's credentials, and the `Authorization` header that it sent."""
-    if request is None:
-        return True, None
-    authorization = request.headers.get("authorization")
-    return authorization is None and is_local(request), authorization
+    def _admitted(self, request: Request | None) -> Caller:
+        caller = self._caller(request)
+        if not (caller.borrows or caller.authorization):
+            reason = (
+                f"Only the account that runs this gateway needs no login. {_TOKEN_ADVICE} Or log in to the cluster."
+            )
+            raise Refusal(401, "security_exception", reason)
+        return caller
+
+    def _opened(self, request: Request | None, name: str) -> Collection:
+        collection = _Served(name, self.engine(request), self.embeddings)
+        if not (self._caller(request).borrows or self._asks_for_login(name)):
+            raise Refusal(401, "security_exception", f"The cluster does not check logins here. {_TOKEN_ADVICE}")
+        return collection
+
+    def _asks_for_login(self, name: str) -> bool:
+        """Whether the cluster refuses a search that has no `Authorization` header.
+
+        If not, any made-up login would do: the cluster has none, or knows the server by a certificate or a signature.
+        """
+        try:
+            self._engine.with_authorization(None).request("POST", path(name, "_search"), {"size": 0})
+        except EngineError as error:
+            if error.status >= 429:  # It could not say.
+                raise
+            return error.status in (401, 403)
+        return False

@@ -1,4 +1,4 @@
-"""Who is calling, and whether a browser is being used against its owner."""
+"""Whether a browser is being used against its owner."""
 
 import ipaddress
 from collections.abc import Iterable
@@ -6,12 +6,10 @@ from functools import lru_cache
 from urllib.parse import urlsplit
 
 from starlette.datastructures import Headers
-from starlette.requests import Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from quadlens.server.replies import Refusal, error_reply
 
-_PROXY_HEADERS = {"forwarded", "via", "x-forwarded-for", "x-forwarded-host", "x-forwarded-proto", "x-real-ip"}
 _REPLY_HEADERS = [
     (b"x-elastic-product", b"Elasticsearch"),  # The official clients refuse a reply without it.
     (b"x-content-type-options", b"nosniff"),
@@ -40,27 +38,13 @@ class Guard:
 
     def _objection(self, headers: Headers) -> str | None:
         host, origin = headers.get("host", "").lower(), headers.get("origin")
-        name = _host_name(host)
+        name = host_name(host)
         # Anyone can point a name of their own at this server. They cannot do that with an address.
         if name not in self._hosts and _address(name) is None:
             return f"This gateway does not answer to the Host {host!r}. Start it with --allow-host to add a name."
         if origin is not None and origin.lower() not in (f"http://{host}", f"https://{host}"):
             return f"This gateway takes no requests from pages at {origin!r}. Call it from that site's server."
         return None
-
-
-def is_local(request: Request) -> bool:
-    """Whether the caller is on this machine, with no sign of a proxy between."""
-    if is_owner(request):
-        return True
-    ends = [request.client.host if request.client else "", _host_name(request.headers.get("host", ""))]
-    return all(map(is_loopback, ends)) and _PROXY_HEADERS.isdisjoint(request.headers)
-
-
-def is_owner(request: Request) -> bool:
-    """Whether the request came through the Unix socket that only this account can open."""
-    server = request.scope.get("server")
-    return server is not None and server[1] is None
 
 
 @lru_cache
@@ -71,7 +55,8 @@ def is_loopback(host: str) -> bool:
 
 
 @lru_cache
-def _host_name(header: str) -> str:
+def host_name(header: str) -> str:
+    """Return a `Host` header without its port."""
     try:
         return urlsplit(f"//{header}").hostname or ""
     except ValueError:

@@ -87,7 +87,7 @@ def info(request: Request) -> Response:
 
 async def embed(request: Request) -> Response:
     """Lend the model to this account's other processes. `quadlens.query.warm` is the other end."""
-    if not is_owner(request):
+    if not is_on_private_socket(request):
         raise HTTPException(404)
     gateway: Gateway = request.app.state.gateway
     asked, example = request.query_params, await read_body(request)

@@ -17,11 +17,12 @@ from tests import samples
 from tests.server.calls import Doorman, call, found, ids, refusal, similar
 
 RED = {"query": similar(describe="red")}
+TOKEN = "a-token-of-24-characters"
 
 
 @pytest.fixture(scope="module")
 def gateway(serve):
-    return serve(hosts=["Search.example"])
+    return serve(hosts=["Search.example"], token=TOKEN)
 
 
 @pytest.fixture
@@ -52,6 +53,7 @@ def other_index(engine, gallery):
     ],
 )
 def test_host_and_origin(gateway, url, headers, status):
+    headers = headers | {"authorization": f"Bearer {TOKEN}"}  # Under another name, the owner looks like a proxy.
     assert call(url, RED, headers=headers).status == status
     assert call(f"{gateway}/", method="GET", headers=headers).status == status
 
@@ -152,7 +154,9 @@ def test_each_caller_uses_their_own_credentials(guarded, headers, sent, status):
     assert reply.status == status and ("www-authenticate" in reply.headers) == (status == 401)
     assert call(url.replace("_search", "_msearch"), "{}\n{}\n", headers=headers).status == status
     assert call(f"{gateway}/_health", method="GET", headers=headers).status == 200
-    assert {request.headers.get("authorization") for request in doorman.requests} == {sent}
+    # Before a caller's own login counts, the gateway checks that the cluster turns away a search with none.
+    checked = {None} if "authorization" in headers else set()
+    assert {request.headers.get("authorization") for request in doorman.requests} == {sent} | checked
 
 
 def test_no_other_header_reaches_the_engine(guarded):
