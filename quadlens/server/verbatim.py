@@ -5,7 +5,7 @@ What the gateway need not read stays text: `orjson.Fragment` on its way to the e
 
 import json
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypedDict
 
 import msgspec
 import orjson
@@ -24,7 +24,7 @@ def _integer(text: str) -> int | orjson.Fragment:
 
 _spelled = json.JSONDecoder(parse_float=orjson.Fragment, parse_int=_integer).decode
 _members = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
-_items = msgspec.json.Decoder(list[msgspec.Raw]).decode
+_each_members = msgspec.json.Decoder(list[dict[str, msgspec.Raw]]).decode
 
 
 def parse_request(text: str) -> Any:
@@ -41,26 +41,51 @@ def with_numbers(part: Any) -> Any:
         raise InputError("The request holds a number that is too large to compute with. Use a smaller one.") from None
 
 
-def _reading(**parsers: Callable[[Any], Any]) -> Callable[[Any], Json]:
-    """Return a parser for an object, which parses these members and leaves the others as text."""
-
-    def parse(text: Any) -> Json:
-        members: Json = _members(text)
-        for name, parser in parsers.items():
-            if name in members:
-                members[name] = parser(members[name])
-        return members
-
-    return parse
+def unread_reply(text: bytes) -> Json:
+    """Return a reply's members, as text."""
+    return _members(text)
 
 
-def _search_reply(*hit_members: str) -> Callable[[bytes], Json]:
-    hit = _reading(_source=_reading(**{fields.ROOT: decode}), **dict.fromkeys(hit_members, decode))
-    hits = _reading(total=decode, hits=lambda text: [*map(hit, _items(text))])
-    return _reading(timed_out=decode, _shards=decode, hits=hits)
+def completed_reply(text: bytes) -> Json:
+    """Parse what the gateway corrects: the total, and quadlens's part of each source. Any of it may be filtered out."""
+    reply = unread_reply(text)
+    found = _open(reply, "hits", _members) or {}
+    _open(found, "total", decode)
+    for hit in _open(found, "hits", _each_members) or ():
+        _open_source(hit)
+    return reply
 
 
-unread_reply = _reading()
-# The gateway corrects the total, and takes quadlens's internal fields out of each source.
-completed_reply = _search_reply()
-ranked_reply = _search_reply("_index", "_id", "_score", "fields")
+class _Found(TypedDict):
+    total: Any
+    hits: list[dict[str, msgspec.Raw]]
+
+
+class _Ranked(TypedDict):
+    timed_out: bool
+    _shards: Any
+    hits: _Found
+
+
+_ranked: Callable[[bytes], Any] = msgspec.json.Decoder(_Ranked).decode
+
+
+def ranked_reply(text: bytes) -> Json:
+    """Parse what ranking reads. The shape is known, so one pass reaches the hits."""
+    reply: Json = _ranked(text)
+    for hit in reply["hits"]["hits"]:
+        for name in ("_index", "_id", "_score", "fields"):
+            _open(hit, name, decode)
+        _open_source(hit)
+    return reply
+
+
+def _open_source(hit: Json) -> None:
+    _open(_open(hit, "_source", _members) or {}, fields.ROOT, decode)
+
+
+def _open(members: Json, name: str, parse: Callable[[Any], Any]) -> Any:
+    """Parse one member in place and return it, if it is there."""
+    if name in members:
+        members[name] = parse(members[name])
+    return members.get(name)
