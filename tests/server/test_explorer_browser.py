@@ -268,3 +268,13 @@ def test_an_unknown_collection_leaves_the_others_in_reach(page, site, gallery):
     settle(page)
     page.get_by_label("Collection", exact=True).select_option(gallery.name)
     assert len(shown(page)) == 30
+
+
+def test_another_callers_browser_logs_in_with_the_token(browser, serve, gallery):
+    token = "a-token-of-24-characters"
+    url, proxied = f"{serve(token=token)}/?index={gallery.name}&like={TIGER}", {"x-forwarded-for": "192.0.2.1"}
+    # Playwright answers with these only when the server has the browser ask for a login.
+    with browser.new_page(extra_http_headers=proxied, http_credentials={"username": "me", "password": token}) as page:
+        page.goto(url)
+        expect(page.locator(".open")).to_have_count(30)
+        assert shown(page) == expected(gallery, like=TIGER)
