@@ -4,7 +4,9 @@ The `elasticsearch` client refuses OpenSearch and older servers, but the transpo
 """
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from copy import copy
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
@@ -17,16 +19,19 @@ from elastic_transport import HttpHeaders, Transport, Urllib3HttpNode
 from quadlens.errors import EngineError, InputError, Unreachable
 from quadlens.plugin import address
 from quadlens.plugin.local import service
+from quadlens.plugin.refusals import LONGEST_REASON, engine_error, not_json_error
 
 if TYPE_CHECKING:
     from elasticsearch import Elasticsearch
+    from opensearchpy import OpenSearch
 
-type Client = str | Sequence[str] | Elasticsearch | Engine | None
+type Client = str | Sequence[str] | Elasticsearch | OpenSearch | Engine | None
+
+__all__ = ["LONGEST_REASON", "TIMEOUT", "Client", "Engine", "connect", "encode", "engine_error", "explain"]
 
 TIMEOUT = 60.0
 CONNECT_TIMEOUT = 5.0
 SLOWEST_UPLOAD = 50_000  # bytes a second
-LONGEST_REASON = 500
 
 
 class Engine:
@@ -34,6 +39,7 @@ class Engine:
 
     def __init__(self, transport: Transport, headers: Mapping[str, str]):
         self._transport = transport
+        self._parse: Callable[[bytes], Any] = orjson.loads
         self._headers = HttpHeaders(headers)
         self._headers["accept"] = "application/json"
         self._json_headers = HttpHeaders({**self._headers, "content-type": "application/json"})
@@ -82,6 +88,12 @@ class Engine:
             headers["authorization"] = ""
         return Engine(self._transport, headers)
 
+    def parsing_with(self, parse: Callable[[bytes], Any]) -> Engine:
+        """Return an engine on the same connections that reads successful replies in another way."""
+        engine = copy(self)
+        engine._parse = parse
+        return engine
+
     def request(
         self,
         method: str,
@@ -109,11 +121,11 @@ class Engine:
         status, content = self._send(method, path, body, headers, timeout or TIMEOUT)
         if raw and status < 300:
             return content
+        parse = self._parse if status < 300 else orjson.loads
         try:
-            reply = orjson.loads(content) if content else None
-        except orjson.JSONDecodeError:
-            message = f"{self.url} answered HTTP {status}, not in JSON. Check that the URL leads to the engine itself."
-            raise EngineError(message, status=status if status >= 300 else 502) from None
+            reply = parse(content) if content else None
+        except ValueError:
+            raise not_json_error(self.url, status, content) from None
         if status >= 300:
             raise engine_error(status, reply)
         return reply
@@ -151,7 +163,7 @@ def connect(
     ca_certs: str | os.PathLike[str] | None = None,
     cloud_id: str | None = None,
 ) -> Engine:
-    """Return the engine that `client` names: URLs, an `Elasticsearch` object or an `Engine`.
+    """Return the engine that `client` names: URLs, an `Elasticsearch` or `OpenSearch` object, or an `Engine`.
 
     None means `QUADLENS_URL`, then `QUADLENS_CLOUD_ID`, then the local engine, which is installed and started if
     need be. The options apply to URLs and Cloud IDs, and default to `QUADLENS_API_KEY`, `QUADLENS_USERNAME` with
@@ -175,64 +187,28 @@ def connect(
         nodes, in_url = address.parse_urls(service.start())
 
     authorization = address.authorization(api_key, basic_auth) or in_url
-    # Credentials in the environment are meant for a real cluster, also when the local engine is named by its URL.
-    if not authorization and not any(service.listens_at(node.host, node.port) for node in nodes):
-        authorization = address.authorization_from_environment()
+    if not authorization:
+        is_local = [service.listens_at(node.host, node.port) for node in nodes]
+        # The local engine's login is for it alone, and credentials in the environment are meant for a real cluster.
+        if all(is_local):
+            authorization = service.authorization()
+        elif not any(is_local):
+            authorization = address.authorization_from_environment()
     transport = address.open_transport(nodes, ca_certs or os.environ.get("QUADLENS_CA_CERTS"))
     return Engine(transport, {"authorization": authorization} if authorization else {})
 
 
-def engine_error(status: int, body: Any) -> EngineError:
-    """Describe a refusal. `body` is a whole reply, a bulk item or an msearch entry: whatever holds `error`."""
-    error = body.get("error", body) if isinstance(body, dict) else None
-    reason = error if isinstance(error, str) else _reason(error)
-    first_line = reason.strip().partition("\n")[0][:LONGEST_REASON]
-    message = f"The engine answered {status}: {first_line or ('not found' if status == 404 else 'no reason given')}"
-    kinds = frozenset(_kinds(error))
-    if status == 401:
-        message += ". Set QUADLENS_API_KEY, or QUADLENS_USERNAME and QUADLENS_PASSWORD, to valid credentials."
-    elif status == 403 and "security_exception" in kinds:
-        message += ". Use an account that has this privilege; docs/privileges.md lists what each command needs."
-    elif "flood-stage watermark" in reason or "index_create_block_exception" in kinds:
-        message += (
-            " The engine blocks writes like this when its disk is nearly full. Free some space, then run this again."
-        )
-    elif status >= 500 and "search_phase_execution_exception" in kinds:
-        # The engine's own advice is to accept partial results.
-        message = f"{message.partition('. Consider using')[0]}. Check the cluster's health and try again."
-    return EngineError(message, status=status, kinds=kinds, body=body)
-
-
-def _reason(error: Any) -> str:
-    """Return what failed and, from the end of its chain of causes, why."""
-    # Look past "all shards failed". A shard's own failure is the root cause together with what caused it.
-    if isinstance(error, dict) and error.get("failed_shards"):
-        error = error["failed_shards"][0].get("reason")
-    reasons = []
-    while isinstance(error, dict):
-        if isinstance(reason := error.get("reason"), str) and reason:
-            reasons.append(reason)
-        error = error.get("caused_by")
-    if not reasons:
-        return ""
-    what, why = reasons[0], reasons[-1]
-    return what if why in what else f"{what}: {why}"
-
-
-def _kinds(error: Any) -> Iterator[str]:
-    if isinstance(error, dict):
-        if "type" in error:
-            yield error["type"]
-        shards = [shard.get("reason") for shard in error.get("failed_shards", ())]
-        for cause in (*error.get("root_cause", ()), *shards, error.get("caused_by")):
-            yield from _kinds(cause)
-
-
 def _borrow(client: Any) -> Engine:
+    # quadlens does not depend on opensearch-py, which is loaded if the client is one of its own.
+    if (opensearchpy := sys.modules.get("opensearchpy")) and isinstance(client, opensearchpy.OpenSearch):
+        from quadlens.plugin.opensearch_client import transport_of
+
+        return Engine(transport_of(client), {})
     transport = getattr(client, "transport", None)
     if not isinstance(transport, Transport) or isinstance(transport, elastic_transport.AsyncTransport):
         raise InputError(
-            f"Cannot connect through {type(client).__name__}. Give a URL or a synchronous elasticsearch.Elasticsearch."
+            f"Cannot connect through {type(client).__name__}. "
+            "Give a URL, or a synchronous elasticsearch.Elasticsearch or opensearchpy.OpenSearch."
         )
     # The client, not its transport, holds the credentials, and has no public way to read them.
     return Engine(transport, client._headers)
