@@ -26,8 +26,8 @@ if TYPE_CHECKING:
     from quadlens.indexer.metadata.sources import Source
     from quadlens.indexer.owned import Owned
     from quadlens.indexer.report import Report
+    from quadlens.query.duplicates.find import Group
     from quadlens.query.evaluation import Measurement
-    from quadlens.query.results import Hit
     from quadlens.vision.embedders import Embedder
 
 
@@ -63,6 +63,7 @@ class Collection:
         symmetric: bool | None = None,
         channels: Sequence[int] | None = None,
         thumbnails: bool | None = None,
+        exclude: str | Sequence[str] = (),
         frames: Literal["first", "all"] = "first",
         gps: bool = False,
         max_pixels: int = DEFAULT_MAX_PIXELS,
@@ -210,16 +211,31 @@ class Collection:
         min_score: float | None = None,
         filter: Filters = None,
         verify: bool = False,
+        root: str | os.PathLike[str] | None = None,
         fields: str | Sequence[str] | None = None,
-    ) -> list[list[Hit]]:
-        """Return groups of copies, largest first. `verify` confirms each pair by matching keypoints in the files."""
+    ) -> list[Group]:
+        """Return groups of copies, largest first, each led by the one to keep.
+
+        The files themselves are compared, unless `min_score` is given without `verify`. `root` is where those of an
+        attached index are.
+        """
+        from quadlens.indexer.scan import checked_folder
         from quadlens.indexer.sources import registered_folders
         from quadlens.indexer.storage.ledger import Ledger
-        from quadlens.query.duplicates import find_duplicates
+        from quadlens.query.duplicates.find import find_duplicates
 
-        folders = self.read(lambda _: registered_folders(Ledger(self.engine, self.name))) if verify else None
         source = source_filter(None if fields is None else listed(fields))
-        return self.read(lambda reader: find_duplicates(reader, self._preloads, min_score, filter, source, folders))
+        top = None if root is None else checked_folder(root)
+
+        def find(reader: Reader) -> list[Group]:
+            manifest = reader.generation.manifest
+            has_folders = manifest.embedder and not manifest.attached
+            folders = registered_folders(Ledger(self.engine, self.name)) if has_folders else {}
+            return find_duplicates(
+                reader, self._preloads, folders, top, min_score=min_score, verify=verify, filter=filter, source=source
+            )
+
+        return self.read(find)
 
     def evaluate(
         self,

@@ -13,29 +13,43 @@ from quadlens.cli.search import STRATEGIES
 
 if TYPE_CHECKING:
     from quadlens.collection import Collection
+    from quadlens.query.duplicates.find import Group
 
 
 @click.command()
-@click.option("--min-score", type=float, help="How similar copies are. 1 finds exact ones only.")
-@click.option("--verify", is_flag=True, help="Confirm each pair by matching SIFT keypoints.")
+@click.option("--min-score", type=float, help="Group by the model's similarity alone, look-alikes too.")
+@click.option("--verify", is_flag=True, help="Compare the pictures themselves even with --min-score.")
+@click.option("--root", type=Path, metavar="FOLDER", help="Where the files of an attached index are.")
 @filter_option
 @click.option("--html", type=Path, metavar="FILE", help="Also write a contact sheet.")
 @on_collection
 def duplicates(collection: Collection, html: Path | None, as_json: bool, **options: Any) -> None:
-    """Find groups of copies, resized and recompressed ones too."""
+    """Find groups of copies, resized and recompressed ones too. The first of each is the one to keep."""
     from quadlens.query.results import Result
 
     groups = collection.duplicates(fields=sheet.FIELDS if html else None, **options)
     if html:
-        numbered = ((f"Group {number}", group) for number, group in enumerate(groups, 1))
+        numbered = ((f"Group {number}: {_summary(group)}", group) for number, group in enumerate(groups, 1))
         sheet.write_sheet(html, f"Copies in {collection.name}", numbered)
     if as_json:
-        print_json({"groups": [Result(group).to_json()["hits"] for group in groups]})
+        summaries = [{"kind": group.kind, "spare_bytes": group.spare_bytes} for group in groups]
+        print_json({"groups": [Result(list(group)).to_json()["hits"] for group in groups], "summaries": summaries})
     elif groups:
-        rows = ([number, f"{hit.score:#.4g}", hit.id] for number, group in enumerate(groups, 1) for hit in group)
-        print_table(["group", "score", "id"], rows)
+        rows = (
+            [number, f"{hit.score:#.4g}", hit.id, "" if place else _summary(group)]
+            for number, group in enumerate(groups, 1)
+            for place, hit in enumerate(group)
+        )
+        print_table(["group", "score", "id", ""], rows)
     else:
         click.echo("No copies.")
+
+
+def _summary(group: Group) -> str:
+    from rich.filesize import decimal
+
+    kind = {"identical": "identical", "visual": "look the same", "similar": "similar, not compared"}[group.kind]
+    return kind if group.spare_bytes is None else f"{kind}; the rest take {decimal(group.spare_bytes)}"
 
 
 @click.command()

@@ -1,13 +1,9 @@
-import shutil
-
 import numpy as np
 import pytest
-from PIL import Image
-from scipy.spatial.distance import pdist, squareform
 
 from quadlens.plugin.generation import Generation
 from quadlens.query.evaluation import quality
-from tests.samples import PICTURES, Palette, clustered, cosines, recall
+from tests.samples import cosines, recall
 
 
 @pytest.mark.parametrize("count", [0, 2, 200])
@@ -34,35 +30,6 @@ def test_search_many_reads_each_document_at_most_once(shop, monkeypatch):
     monkeypatch.setattr(Generation, "blocks", counted)
     shop.collection.search_many(shop.queries)
     assert 1000 < len(read) == len(set(read))
-
-
-def test_duplicates_are_the_pairs_that_brute_force_finds(new_collection):
-    vectors = clustered(1500)[0]
-    vectors[1200:] = vectors[:300] + 0.1 * np.random.default_rng(0).normal(size=(300, 64))
-    collection = new_collection()
-    collection.add_vectors(vectors)
-    pairs = np.argwhere(np.triu(1 - squareform(pdist(vectors, "cosine")) >= 0.99, k=1))
-    groups = collection.duplicates(min_score=0.99)
-    assert len(pairs) >= 300
-    assert sorted(sorted(int(hit.id) for hit in group) for group in groups) == pairs.tolist()
-
-
-def test_pixels_keep_real_copies_and_drop_look_alikes(new_collection, tmp_path):
-    for name in ("tiger", "zebra", "cow", "horse", "lion", "fox"):
-        shutil.copy(PICTURES / f"mammals/{name}.webp", tmp_path)
-    shutil.copy(tmp_path / "zebra.webp", tmp_path / "zebra copy.webp")
-    tiger = Image.open(tmp_path / "tiger.webp")
-    tiger.resize((tiger.width * 2 // 3, tiger.height * 2 // 3)).save(tmp_path / "tiger small.png")
-    tiger.save(tmp_path / "tiger rough.jpg", quality=30)
-    collection = new_collection(embedder=Palette())
-    collection.add_images(tmp_path)
-
-    copies = [["tiger rough.jpg", "tiger small.png", "tiger.webp"], ["zebra copy.webp", "zebra.webp"]]
-    assert [[hit.id for hit in group] for group in collection.duplicates(min_score=0.995)] == copies
-    assert [[hit.id for hit in group] for group in collection.duplicates()] == copies
-    assert len(collection.duplicates(min_score=0.88)[0]) > 3, "the embedding alone confuses them"
-    assert len(collection.duplicates(min_score=0.5)[0]) == 9
-    assert [[hit.id for hit in group] for group in collection.duplicates(min_score=0.5, verify=True)] == copies
 
 
 def test_quality_on_a_worked_case():

@@ -17,6 +17,21 @@ def scene(seed, size=(320, 240)):
     return image.filter(ImageFilter.GaussianBlur(1))
 
 
+def page(last_line):
+    """Small print, the same on every page but for its last line."""
+    rng, image = np.random.default_rng(0), Image.new("RGB", (640, 480), "white")
+    lines = ["".join(rng.choice(list("etaoinshrdlu   "), 80)) for _ in range(20)]
+    ImageDraw.Draw(image).text((30, 30), "\n".join([*lines, last_line]), "black", font_size=15)
+    return image
+
+
+def tiff(array, **options):
+    import tifffile  # A GPU image, which runs test_cuda.py, need not have it.
+
+    tifffile.imwrite(file := io.BytesIO(), array, **options)
+    return file.getvalue()
+
+
 def saved(image, format="PNG", **options):
     file = io.BytesIO()
     image.save(file, format, **options)

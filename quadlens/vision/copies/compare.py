@@ -1,0 +1,51 @@
+"""Whether one picture is a copy of another: resized, recompressed, converted, turned or lightly cropped.
+
+The two are compared from coarse to fine, down to the pixels of the smaller. Most pairs are told apart cheaply, and
+one changed digit still shows.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from PIL import Image
+
+from quadlens.vision.copies.overlay import Overlay
+from quadlens.vision.copies.placement import Placement, Sketch, guesses
+
+SIZE = 1024  # the shorter side to decode at, which leaves up to 2,867 pixels unreduced
+
+_COARSE_PIXELS = (64**2, 192**2, 576**2)
+_FINEST_PIXELS = 12_000_000
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """A picture's sketch, and a way to get its RGB pixels for the few pairs that need them."""
+
+    sketch: Sketch
+    pixels: Callable[[], Image.Image]
+
+
+def mismatch(first: Evidence, second: Evidence) -> float | None:
+    """Return how far two copies differ, from 0 to 1, or None unless one shows nearly all of the other and no more."""
+    smaller, larger = sorted((first, second), key=lambda each: math.prod(each.sketch.size))
+    for inner, outer in ((smaller, larger), (larger, smaller)):
+        for guess in guesses(inner.sketch, outer.sketch):
+            if placement := _refined(inner, outer, guess):
+                finest = Overlay(inner.pixels(), outer.pixels(), placement, _FINEST_PIXELS)
+                return finest.mismatch() if finest.agrees() and finest.shares_detail() else None
+    return None
+
+
+def _refined(inner: Evidence, outer: Evidence, placement: Placement) -> Placement | None:
+    """Improve a guess at each coarse level, or give it up at the first where the pictures disagree."""
+    for level, pixels in enumerate(_COARSE_PIXELS):
+        if not placement.is_light_crop:
+            return None
+        above, below = (each.pixels() if level else each.sketch.miniature for each in (inner, outer))
+        overlay = Overlay(above, below, placement, pixels)
+        if not overlay.agrees():
+            return None
+        placement = overlay.placement
+    return placement
