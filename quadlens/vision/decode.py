@@ -16,8 +16,9 @@ from PIL import Image
 from quadlens.errors import InputError, UnreadableImage
 from quadlens.vision import exif, tones
 from quadlens.vision.exif import Box
-from quadlens.vision.formats import HEAD_BYTES, format_of, looks_like_image
-from quadlens.vision.readers import PillowReader, Reader
+from quadlens.vision.formats import HEAD_BYTES, RAW_SUFFIXES, format_of, looks_like_image
+from quadlens.vision.readers.base import Reader
+from quadlens.vision.readers.pillow import PillowReader
 from quadlens.vision.recipe import DEFAULT_MAX_PIXELS
 
 __all__ = ["Box", "Picture", "Source", "count_frames", "decode", "looks_like_image", "thumbnail"]
@@ -71,10 +72,11 @@ def decode(
             left, top, right, bottom = orientation.stored_box(_checked(crop, width, height), width, height)
             shrink = max(1, int(min(right - left, bottom - top) / (size * _HEADROOM)))
             image, factor = reader.pixels(shrink)
-            box = (left // factor, top // factor, math.ceil(right / factor), math.ceil(bottom / factor))
-            image = _reduced(image, box, max(1, shrink // factor))
+            right, bottom = min(math.ceil(right / factor), image.width), min(math.ceil(bottom / factor), image.height)
+            box = (min(int(left / factor), right - 1), min(int(top / factor), bottom - 1), right, bottom)
+            image = _reduced(image, box, max(1, int(shrink / factor)))
         image = tones.to_srgb(image, profile)
-        if channels and isinstance(reader, PillowReader) and max(channels) < 3:
+        if channels and (isinstance(source, Image.Image) or reader.format != "TIFF") and max(channels) < 3:
             image = tones.from_channels(np.asarray(image)[..., list(channels)]).convert("RGB")
         image = orientation.upright(image)
         return Picture(image, width, height, reader.format, reader.frames, exif.taken(tags), exif.location(tags))
@@ -95,11 +97,6 @@ def thumbnail(image: Image.Image) -> str:
     return "data:image/webp;base64," + base64.b64encode(encoded.getvalue()).decode()
 
 
-def miniature(source: Source, side: int) -> np.ndarray:
-    """Return a picture's mean colours on a `side` by `side` grid, as uint8."""
-    return np.asarray(decode(source, size=8 * side).image.resize((side, side), Image.Resampling.BILINEAR))
-
-
 @contextmanager
 def _opened(source: Source, channels: tuple[int, ...] | None) -> Iterator[Reader]:
     """Yield a reader, and turn whatever goes wrong while it is in use into `UnreadableImage`."""
@@ -112,22 +109,41 @@ def _opened(source: Source, channels: tuple[int, ...] | None) -> Iterator[Reader
             file = stack.enter_context(_file(source))
             head = file.read(HEAD_BYTES)
             if not (known := format_of(head)):
-                accepted = "not a JPEG, PNG, WebP, GIF, BMP, TIFF, AVIF or HEIC picture"
+                accepted = "not a JPEG, PNG or other picture that quadlens reads"
                 raise UnreadableImage(accepted if head else "the file is empty")
-            format = known
-            file.seek(0)
-            if format == "TIFF":
-                from quadlens.vision.tiff import TiffReader
-
-                yield TiffReader(file, channels)
-            else:
-                yield PillowReader.open(file, format)
+            is_named_raw = isinstance(source, Path) and source.suffix.lower() in RAW_SUFFIXES
+            format = "RAW" if known == "TIFF" and is_named_raw else known
+            yield _reader(file, format, channels)
     except (InputError, ImportError):
         raise
     except MemoryError as error:
         raise UnreadableImage("not enough memory to decode it") from error
     except Exception as error:  # decoders raise every kind of error on damaged input
         raise UnreadableImage(_reason(error, format)) from error
+
+
+def _reader(file: BinaryIO, format: str, channels: tuple[int, ...] | None) -> Reader:
+    """Import only the library that a file needs, since a search by one JPEG should not wait for them all."""
+    file.seek(0)
+    match format:
+        case "TIFF":
+            from quadlens.vision.readers.tiff import TiffReader
+
+            tiff = TiffReader(file, channels)
+            return _reader(file, "RAW", channels) if tiff.is_camera_raw else tiff
+        case "RAW":
+            from quadlens.vision.readers.raw import RawReader
+
+            return RawReader(file)
+        case "PSD":
+            from quadlens.vision.readers.photoshop import PhotoshopReader
+
+            return PhotoshopReader(file)
+        case "JXL" | "JPEG2000" | "EXR":
+            from quadlens.vision.readers.codecs import READERS
+
+            return READERS[format](file)
+    return PillowReader.open(file, format)
 
 
 def _file(source: Path | bytes) -> BinaryIO:

@@ -49,11 +49,11 @@ def load(recipe: Recipe, custom: Embedder | None = None, *, trusted: bool = True
         return Encoder(recipe, _custom_backend(custom))
     with _loading:
         if recipe not in _encoders:
-            _encoders[recipe] = Encoder(recipe, _named_backend(recipe.model, trusted))
+            _encoders[recipe] = Encoder(recipe, _named_backend(recipe.model, trusted, recipe.whole))
         return _encoders[recipe]
 
 
-def _named_backend(model: str, trusted: bool) -> Backend:
+def _named_backend(model: str, trusted: bool, whole: bool) -> Backend:
     if model == "classic":
         from quadlens.vision import classic
 
@@ -66,7 +66,8 @@ def _named_backend(model: str, trusted: bool) -> Backend:
 
     name = HUB_SHORTHANDS.get(model, model)
     if Path(name).is_absolute() or re.fullmatch(r"\w[\w.-]{0,95}/\w[\w.-]{0,95}", name, re.ASCII):
-        return pretrained.backend(name, may_download=trusted or model in HUB_SHORTHANDS or name.startswith("timm/"))
+        may_download = trusted or model in HUB_SHORTHANDS or name.startswith("timm/")
+        return pretrained.backend(name, may_download=may_download, whole=whole)
     names = [*HUB_SHORTHANDS, "classic", *sorted(entry_points(group=ENTRY_POINT_GROUP).names)]
     raise InputError(
         f"Unknown model {model!r}. Use {', '.join(names)}, timm/NAME, torchvision/NAME, a Hugging Face OWNER/NAME or "

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from datetime import datetime
+from typing import BinaryIO
 
 from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
@@ -49,6 +50,23 @@ class Orientation:
         if self._mirror_y:
             top, bottom = height - bottom, height - top
         return (top, left, bottom, right) if self._swap else (left, top, right, bottom)
+
+
+def parsed(block: bytes) -> Image.Exif:
+    """Return the tags in an EXIF block."""
+    exif = Image.Exif()
+    with suppress(Exception):
+        exif.load(block)
+    return exif
+
+
+def of_tiff(file: BinaryIO) -> Image.Exif:
+    """Return the tags of a file that is laid out as a TIFF. Pillow does not read a BigTIFF's."""
+    exif = Image.Exif()
+    with suppress(Exception):
+        file.seek(0)
+        exif.load_from_fp(file)
+    return exif
 
 
 def taken(exif: Image.Exif) -> str | None:

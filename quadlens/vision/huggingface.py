@@ -33,7 +33,7 @@ _LONGEST_STRIP = 16  # a processor that scales the shorter side up would make a 
 _importing = threading.Lock()  # transformers' lazy imports are not safe to race
 
 
-def backend(files: ModelFiles, config: dict[str, Any]) -> Backend:
+def backend(files: ModelFiles, config: dict[str, Any], *, whole: bool) -> Backend:
     """Describe the model from its files. `transformers` is imported when the first picture or text arrives."""
     settings = files.image_settings()
     weights = [digest(path) for path in files.weights()]
@@ -50,11 +50,21 @@ def backend(files: ModelFiles, config: dict[str, Any]) -> Backend:
         with _transformers(files) as library:
             return library.AutoTokenizer.from_pretrained(files.folder, config=_config(library, config), **local)
 
-    def prepare(image: Image.Image) -> np.ndarray:
-        longest = _LONGEST_STRIP * min(image.size)
-        image = image.resize((min(image.width, longest), min(image.height, longest)))
-        inputs = processor()(images=image, return_tensors="np", input_data_format="channels_last")
+    def processed(image: Image.Image, **steps: bool) -> np.ndarray:
+        inputs = processor()(images=image, return_tensors="np", input_data_format="channels_last", **steps)
         return np.asarray(inputs["pixel_values"][0], np.float32)
+
+    @cache
+    def input_size() -> tuple[int, int]:
+        height, width = processed(Image.new("RGB", (_size(settings),) * 2)).shape[-2:]
+        return width, height
+
+    def prepare(image: Image.Image) -> np.ndarray:
+        if whole:
+            squeezed = image.resize(input_size(), settings.get("resample", Image.Resampling.BICUBIC))
+            return processed(squeezed, do_resize=False, do_center_crop=False)
+        longest = _LONGEST_STRIP * min(image.size)
+        return processed(image.resize((min(image.width, longest), min(image.height, longest))))
 
     def vision(device: "torch.device", precision: "torch.dtype") -> "Network":
         return _image_features(*_model(files, config, device))
@@ -73,7 +83,7 @@ def backend(files: ModelFiles, config: dict[str, Any]) -> Backend:
         tokens = tokenizer()(texts, truncation=True, max_length=length, padding="max_length" if siglip else False)
         return run_text([np.array(ids) for ids in tokens["input_ids"]])
 
-    identity = [weights, config, settings]
+    identity = [weights, config, settings, *(["whole"] if whole else [])]
     return Backend(identity, _size(settings), prepare, on_first_use(vision), forward_texts if reads_text else None)
 
 

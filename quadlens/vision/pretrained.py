@@ -4,7 +4,7 @@ A backend's identity comes from its files alone. The slow imports wait until som
 """
 
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -36,6 +36,10 @@ class Preprocessing:
     mean: list[float]
     std: list[float]
 
+    def seeing(self, *, whole: bool) -> "Preprocessing":
+        """Return this preprocessing, or the same with nothing cropped."""
+        return replace(self, resized=self.side, squash=True) if whole else self
+
     def pixels(self, image: Image.Image) -> np.ndarray:
         """Return `(side, side, 3)` uint8. Only the part that is kept is resized, so a long strip costs no more."""
         spans = []
@@ -59,22 +63,22 @@ class Preprocessing:
         return Backend([weights, asdict(self)], self.resized, self.pixels, on_first_use(normalizing), forward_texts)
 
 
-def backend(name: str, *, may_download: bool) -> Backend:
+def backend(name: str, *, may_download: bool, whole: bool) -> Backend:
     """Load `timm/NAME`, `torchvision/NAME`, a hub repository or an absolute folder."""
     owner, _, model = name.partition("/")
     if owner == "torchvision":
-        return _torchvision(model)
+        return _torchvision(model, whole)
     if owner == "timm" and "." not in model:
         name = _default_timm_weights(model)
     files = ModelFiles(name, may_download=may_download)
     config = files.settings("config.json")
     try:
         if "pretrained_cfg" in config:
-            return _timm(files, config)
+            return _timm(files, config, whole)
         is_siglip = config.get("model_type") == "siglip"  # both generations say so; their vocabularies differ
         if is_siglip and config["text_config"].get("vocab_size") == _SIGLIP2_VOCABULARY and len(files.weights()) == 1:
             return _siglip2(files, config)
-        return huggingface.backend(files, config)
+        return huggingface.backend(files, config, whole=whole)
     except KeyError as error:
         raise InputError(f"Cannot use the model {name}: its settings lack {error}.") from error
 
@@ -124,7 +128,7 @@ def _default_timm_weights(architecture: str) -> str:
     return str(weights.hf_hub_id)
 
 
-def _timm(files: ModelFiles, config: dict[str, Any]) -> Backend:
+def _timm(files: ModelFiles, config: dict[str, Any], whole: bool) -> Backend:
     architecture, arguments, settings = config["architecture"], config.get("model_args", {}), config["pretrained_cfg"]
     # An architecture takes sizes and the names of layers. Anything else, such as a path, has no business here.
     if not all(isinstance(each, int | float | list | None) or str(each).isidentifier() for each in arguments.values()):
@@ -139,7 +143,7 @@ def _timm(files: ModelFiles, config: dict[str, Any]) -> Backend:
         resample=Image.Resampling[settings["interpolation"].upper()],
         mean=settings["mean"],
         std=settings["std"],
-    )
+    ).seeing(whole=whole)
     path = files.require("model.safetensors")
 
     def build(device: "torch.device", precision: "torch.dtype") -> "Network":
@@ -158,7 +162,7 @@ def _timm(files: ModelFiles, config: dict[str, Any]) -> Backend:
     return preprocessing.backend([architecture, arguments, config.get("global_pool"), digest(path)], build)
 
 
-def _torchvision(name: str) -> Backend:
+def _torchvision(name: str, whole: bool) -> Backend:
     import torch
     from torchvision import models
 
@@ -185,7 +189,7 @@ def _torchvision(name: str) -> Backend:
             setattr(model.get_submodule(parent), child, torch.nn.Identity())
         return _placed(model, device)
 
-    return preprocessing.backend(weights.url.rpartition("/")[2], build)
+    return preprocessing.seeing(whole=whole).backend(weights.url.rpartition("/")[2], build)
 
 
 def _placed(model: Any, device: "torch.device") -> "Network":

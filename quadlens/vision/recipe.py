@@ -7,11 +7,6 @@ from quadlens.errors import InputError
 
 DEFAULT_MAX_PIXELS = 250_000_000  # above the 200-megapixel phone cameras
 
-IMAGE_SUFFIXES = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".webp", ".gif", ".bmp"}
-    | {".tif", ".tiff", ".avif", ".heic", ".heif", ".hif"}
-)
-
 HUB_SHORTHANDS = {
     "siglip2": "google/siglip2-base-patch16-224",
     "dinov2": "facebook/dinov2-small",
@@ -25,11 +20,13 @@ class Recipe:
 
     `model` is a name or a folder. A folder becomes an absolute path, so that it means the same from anywhere.
     `symmetric` averages over the 8 turns and flips. `channels` picks up to three, counted from 0.
+    `whole` squeezes all of a picture into a network's square, where its publisher would keep only the centre.
     """
 
     model: str = "siglip2"
     symmetric: bool = False
     channels: tuple[int, ...] | None = None
+    whole: bool = True
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "model", _normalized(str(self.model)))

@@ -1,7 +1,7 @@
 """The embedder that a collection was built with, as its manifest records it."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from quadlens.errors import InputError
@@ -14,8 +14,9 @@ if TYPE_CHECKING:
 
 
 def describe(recipe: Recipe) -> Json:
-    """Return a recipe as a manifest holds it."""
-    return asdict(recipe) | {"channels": list(recipe.channels) if recipe.channels else None}
+    """Return a recipe as a manifest holds it. The fingerprint beside it tells whether pictures are seen whole."""
+    channels = list(recipe.channels) if recipe.channels else None
+    return {"model": recipe.model, "symmetric": recipe.symmetric, "channels": channels}
 
 
 def recipe_of(manifest: Manifest) -> Recipe:
@@ -43,8 +44,11 @@ def encoder_for(
     choices: Json = {"model": custom.name if custom else model, "symmetric": symmetric, "channels": channels}
     recipe = recipe_of(manifest) if manifest else Recipe()
     recipe = replace(recipe, **{name: value for name, value in choices.items() if value is not None})
-    encoder = load(recipe, custom, trusted=manifest is None or model is not None)
-    if manifest:
+    trusted = manifest is None or model is not None
+    encoder = load(recipe, custom, trusted=trusted)
+    if manifest and encoder.fingerprint != manifest.fingerprint:
+        # A collection of centre crops must go on being one.
+        encoder = load(replace(recipe, whole=False), custom, trusted=trusted)
         check_encoder(manifest, encoder)
     return encoder
 

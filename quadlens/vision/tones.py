@@ -7,21 +7,24 @@ from functools import lru_cache
 import numpy as np
 from PIL import Image, ImageCms
 
+from quadlens.vision import hdr
+
 _OUTLIER_PERCENT = 0.05
 _NEAR_WHITE, _NEAR_BLACK = 225, 40
 
 
-def to_8_bits(samples: np.ndarray, *, colour: bool) -> np.ndarray:
+def to_8_bits(samples: np.ndarray, *, colour: bool, nodata: float | None = None) -> np.ndarray:
     """Scale `(h, w, c)` samples of any number type to uint8.
 
     The channels of a `colour` picture share one scale, which keeps its hues. Others are separate measurements,
-    such as stains, and each gets its own.
+    such as stains, and each gets its own. Samples that equal `nodata` were never measured, and are shown black.
     """
     if samples.dtype == np.uint8:
         return samples
     if not colour and samples.shape[2] > 1:
-        return np.dstack([to_8_bits(samples[..., [index]], colour=False) for index in range(samples.shape[2])])
-    low, high = _range_in_use(samples)
+        planes = np.dsplit(samples, samples.shape[2])
+        return np.dstack([to_8_bits(plane, colour=False, nodata=nodata) for plane in planes])
+    low, high = _range_in_use(samples, nodata)
     full = float(np.iinfo(samples.dtype).max) if samples.dtype.kind in "iu" else 1.0
     if colour and low >= 0 and full / 4 < high <= full:
         low, high = 0, full  # a photograph, whose exposure is meant
@@ -29,15 +32,41 @@ def to_8_bits(samples: np.ndarray, *, colour: bool) -> np.ndarray:
     scaled = np.empty(samples.shape, np.uint8)
     rows = max(1, 2**20 // samples.shape[1])  # in bands, so that no full-size float copy is made
     for top in range(0, len(samples), rows):
-        band = (samples[top : top + rows].astype(np.float64) - low) / ((high - low) or 1)
+        band = (_measured(samples[top : top + rows], nodata) - low) / ((high - low) or 1)
         scaled[top : top + rows] = np.nan_to_num(band.clip(0, 1)) * 255 + 0.5
     return scaled
 
 
-def _range_in_use(samples: np.ndarray) -> tuple[float, float]:
+def nominal(samples: np.ndarray, bits: int) -> np.ndarray:
+    """Scale samples to uint8 from all that their `bits` can hold, or from 0..1 if they are floats."""
+    full = 2**bits - 1 if samples.dtype.kind in "iu" else 1
+    return np.asarray(np.nan_to_num(samples * np.float32(255 / full) + 0.5).clip(0, 255), np.uint8)
+
+
+def from_samples(samples: np.ndarray, bits: int = 8) -> Image.Image:
+    """Show `(h, w, c)` samples that are grey or RGB, perhaps with alpha after them. Of more, show the first three."""
+    colours = 1 if samples.shape[2] < 3 else 3
+    values = samples[..., :colours]
+    if colours == 3 and values.dtype == np.uint16 and 8 < bits < 16:
+        values = values << (16 - bits)  # so that a photograph is known as one
+    image = from_channels(nominal(values, bits) if bits < 8 else to_8_bits(values, colour=colours == 3))
+    # Where nothing is opaque, the last is a measurement, such as infrared.
+    if samples.shape[2] == colours + 1 and (alpha := nominal(samples[..., -1], bits)).max() > 127:
+        image.putalpha(Image.fromarray(alpha))
+    return image
+
+
+def _measured(samples: np.ndarray, nodata: float | None) -> np.ndarray:
+    values = samples.astype(np.float64)
+    if nodata is not None:  # It is written as text, often with fewer digits than a float32 has.
+        values[np.isclose(values, nodata, rtol=1e-5 if samples.dtype.kind == "f" else 0, atol=0)] = np.nan
+    return values
+
+
+def _range_in_use(samples: np.ndarray, nodata: float | None) -> tuple[float, float]:
     """Return the lowest and highest value, leaving out NaN and the few far outliers that hot pixels make."""
     step = max(1, int(np.sqrt(samples.size / 2**21)))
-    values = samples[::step, ::step].astype(np.float64).ravel()
+    values = _measured(samples[::step, ::step], nodata).ravel()
     values = values[np.isfinite(values)]
     if not values.size:
         return 0, 1
@@ -56,12 +85,14 @@ def from_channels(channels: np.ndarray) -> Image.Image:
     return Image.fromarray(channels)
 
 
-def to_srgb(image: Image.Image, profile: bytes | None) -> Image.Image:
-    """Convert an L, LA, RGB, RGBA or CMYK image to opaque RGB, through its ICC profile if it has a usable one."""
+def to_srgb(image: Image.Image, profile: bytes | hdr.Signal | None) -> Image.Image:
+    """Convert an L, LA, RGB, RGBA or CMYK image to opaque RGB, through its profile if it has a usable one."""
     alpha = None
     if image.mode in ("LA", "RGBA"):
         image, alpha = image.convert(image.mode[:-1]), image.getchannel("A")
-    if profile and (transform := _srgb_transform(profile, image.mode)):
+    if signal := profile if isinstance(profile, hdr.Signal) else hdr.signal_in(profile):
+        image = hdr.tone_mapped(image.convert("RGB"), signal)
+    elif profile and (transform := _srgb_transform(profile, image.mode)):
         image = transform.apply(image)
     image = image.convert("RGB")
     # Some programs write an alpha of all zeros and mean nothing by it.

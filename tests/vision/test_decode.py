@@ -10,7 +10,6 @@ import imagecodecs
 import numpy as np
 import pillow_heif
 import pytest
-import tifffile
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageCms, ImageDraw, ImageOps
@@ -20,7 +19,7 @@ from quadlens.errors import UnreadableImage
 from quadlens.vision.decode import count_frames, decode, looks_like_image, thumbnail
 from quadlens.vision.embedders import load
 from quadlens.vision.recipe import Recipe
-from tests.vision.scenes import difference, saved, scene
+from tests.vision.scenes import difference, saved, scene, tiff
 
 PLAIN = scene(0)
 GREY = PLAIN.convert("L")
@@ -33,12 +32,6 @@ def encoded(image, format, **options):
         return saved(image, format, **options)
     file = io.BytesIO()
     pillow_heif.from_pillow(image).save(file, **options)
-    return file.getvalue()
-
-
-def tiff(array, **options):
-    file = io.BytesIO()
-    tifffile.imwrite(file, array, **options)
     return file.getvalue()
 
 

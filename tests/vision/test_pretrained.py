@@ -15,9 +15,11 @@ from PIL import Image
 from safetensors.torch import load_file, save_file
 
 from quadlens.errors import InputError
+from quadlens.schemas.manifest import Manifest
 from quadlens.vision import device, embedders
 from quadlens.vision.embedders import load
 from quadlens.vision.recipe import HUB_SHORTHANDS, Recipe
+from quadlens.vision.stored import encoder_for
 from quadlens.vision.weights import ModelFiles
 from tests.vision.scenes import scene
 
@@ -34,8 +36,9 @@ def fresh_encoders(monkeypatch):
         yield
 
 
-def ours(model, images=IMAGES):
-    encoder = load(Recipe(str(model)))
+def ours(model, images=IMAGES, *, whole=False):
+    """Embed with the publisher's own preprocessing, unless `whole`."""
+    encoder = load(Recipe(str(model), whole=whole))
     return encoder.embed_pictures([encoder.decode(image) for image in images])
 
 
@@ -102,6 +105,34 @@ def classifier(tmp_path):
 def test_a_fine_tuned_classifier_gives_what_its_head_reads(classifier, tmp_path):
     inputs = transformers.ViTImageProcessor()(IMAGES, return_tensors="pt")
     assert agreement(ours(tmp_path), classifier.vit(**inputs).last_hidden_state[:, 0]) > 0.9999
+
+
+@pytest.mark.parametrize("model", ["resnet18", "dinov2"])
+def test_a_panorama_is_seen_whole(model):
+    panoramas = [scene(seed, (1800, 300)) for seed in (1, 2)]
+    for panorama in panoramas:
+        panorama.paste(scene(0, (400, 300)), (700, 0))
+    assert np.dot(*ours(model, panoramas)) > 0.9999
+    assert np.dot(*ours(model, panoramas, whole=True)) < 0.99
+
+
+def test_a_model_that_crops_nothing_sees_the_same_either_way(classifier, tmp_path):
+    assert (ours(tmp_path) * ours(tmp_path, whole=True)).sum(axis=1).min() > 0.9999
+
+
+@pytest.mark.parametrize(
+    ("model", "fingerprint", "whole"),
+    [
+        ("resnet18", "0324109149573c90519c72da8e2ac5ee", False),
+        ("dinov2", "cc758fc7eb4ded37763a0c997e812e08", False),
+        ("siglip2", "1d85db9dcb64b918c83f98689bc721e2", True),
+    ],
+)
+def test_a_collection_of_release_0_1_keeps_its_preprocessing(model, fingerprint, whole):
+    embedder = {"model": model, "symmetric": False, "channels": None}
+    encoder = encoder_for(Manifest("old", "", "", "cosine", 1, embedder, fingerprint))
+    assert (encoder.fingerprint, encoder.recipe.whole) == (fingerprint, whole)
+    assert encoder_for(None, model=model).recipe.whole
 
 
 def test_a_clip_model_reads_text(tmp_path):

@@ -1,14 +1,16 @@
-"""One frame of a picture file, read in two steps: its size first, and its pixels only if that is acceptable."""
+"""The formats that Pillow decodes, and images already in memory."""
 
 import importlib
-from typing import BinaryIO, Protocol
+import io
+from typing import BinaryIO
 
 import numpy as np
 from PIL import Image
 from PIL.ExifTags import Base
 
-from quadlens.errors import UnreadableImage
-from quadlens.vision import tones
+from quadlens.vision import hdr, tones
+from quadlens.vision.readers import jpeg
+from quadlens.vision.readers.base import Tags, check_pixels
 
 # Opening by class keeps Pillow's other formats, such as EPS, out of reach. It also leaves the pixel limit to us,
 # with no change to `Image.MAX_IMAGE_PIXELS`, which belongs to the whole process.
@@ -20,37 +22,15 @@ _PILLOW_CLASSES = {
     "BMP": ("PIL.BmpImagePlugin", "BmpImageFile"),
     "AVIF": ("PIL.AvifImagePlugin", "AvifImageFile"),
     "HEIC": ("pillow_heif.as_plugin", "HeifImageFile"),
+    "PNM": ("PIL.PpmImagePlugin", "PpmImageFile"),
+    "TGA": ("PIL.TgaImagePlugin", "TgaImageFile"),
 }
 _PNG_DEPTH_OFFSET = 24
-
-
-class Reader(Protocol):
-    """An open picture. Call `seek`, then `tags`, then `pixels`."""
-
-    format: str
-    frames: int
-    streams: bool  # whether it can shrink a picture without ever holding all of it
-
-    def seek(self, frame: int, max_pixels: int) -> tuple[int, int]:
-        """Go to a frame and return its stored width and height, refusing one past the limit."""
-
-    def tags(self) -> tuple[object, Image.Exif, bytes | None]:
-        """Return the orientation, the EXIF block and the ICC profile."""
-
-    def pixels(self, shrink: int) -> tuple[Image.Image, int]:
-        """Return the frame at 8 bits, up to `shrink` times smaller where that is quicker, and the factor used."""
-
-
-def check_pixels(width: int, height: int, max_pixels: int) -> None:
-    """Refuse a picture with no pixels, or too many."""
-    if width < 1 or height < 1:
-        raise UnreadableImage("the picture has no pixels")
-    if width * height > max_pixels:
-        raise UnreadableImage(f"{width} x {height} is over the limit of {max_pixels:,} pixels; raise --max-pixels")
+_PNG_HEADER_BYTES = 2**16
 
 
 class PillowReader:
-    """Reads every format but TIFF, and images already in memory, which it leaves as they are."""
+    """A `Reader` that leaves an image from memory as it is."""
 
     def __init__(self, image: Image.Image, format: str, file: BinaryIO | None = None):
         self._image, self._file = image, file
@@ -62,6 +42,8 @@ class PillowReader:
     @classmethod
     def open(cls, file: BinaryIO, format: str) -> "PillowReader":
         """Read the header of a file in a known format."""
+        if format == "JPEG":
+            file = io.BytesIO(jpeg.strictly_ended(file.read()))
         module, name = _PILLOW_CLASSES[format]
         return cls(getattr(importlib.import_module(module), name)(file), format, file)
 
@@ -74,7 +56,7 @@ class PillowReader:
         check_pixels(*self._image.size, max_pixels)
         return self._image.size
 
-    def tags(self) -> tuple[object, Image.Exif, bytes | None]:
+    def tags(self) -> Tags:
         """See `Reader`."""
         if self.format == "PNG":
             self._image.load()  # EXIF may follow the pixels, and damage to those must not pass as damage to tags
@@ -83,9 +65,9 @@ class PillowReader:
             orientation = exif.get(Base.Orientation)
         except Exception:  # damaged tags do not spoil the pixels
             exif, orientation = Image.Exif(), None
-        return orientation, exif, self._image.info.get("icc_profile")
+        return Tags(orientation, exif, self._hdr_signal() or self._image.info.get("icc_profile"))
 
-    def pixels(self, shrink: int) -> tuple[Image.Image, int]:
+    def pixels(self, shrink: int) -> tuple[Image.Image, float]:
         """See `Reader`."""
         image, factor = self._image, 1
         if self._file and self.format == "JPEG":
@@ -94,12 +76,26 @@ class PillowReader:
                 factor = round(width / drafted[1][2])
         image.load()
         if image.mode == "F" or image.mode.startswith("I"):
-            return tones.from_channels(tones.to_8_bits(np.asarray(image)[..., None], colour=False)), 1
+            return tones.from_samples(np.asarray(image)[..., None]), 1
         if self._file and self.format == "PNG" and image.mode in ("RGB", "RGBA"):
             self._file.seek(_PNG_DEPTH_OFFSET)
-            if self._file.read(1) == b"\x10" and self.frames == 1:
+            if self._file.read(1) == b"\x10" and self.frames == 1 and not self._hdr_signal():
                 return _deep_colour_png(self._file), 1
         return image, factor
+
+    def _hdr_signal(self) -> hdr.Signal | None:
+        if codes := self._image.info.get("nclx_profile"):
+            return hdr.signal(codes["color_primaries"], codes["transfer_characteristics"])
+        if self._file and self.format == "AVIF":
+            import imagecodecs
+
+            self._file.seek(0)
+            codes = imagecodecs.avif_info(self._file.read())
+            return hdr.signal(codes["primaries"], codes["transfer"])
+        if self._file and self.format == "PNG":
+            self._file.seek(0)
+            return hdr.signal_in(self._file.read(_PNG_HEADER_BYTES).partition(b"IDAT")[0])
+        return None
 
 
 def _deep_colour_png(file: BinaryIO) -> Image.Image:
@@ -107,9 +103,4 @@ def _deep_colour_png(file: BinaryIO) -> Image.Image:
     import imagecodecs
 
     file.seek(0)
-    samples = np.asarray(imagecodecs.png_decode(file.read()))
-    colours = 1 if samples.shape[2] == 2 else 3
-    image = tones.from_channels(tones.to_8_bits(samples[..., :colours], colour=colours == 3))
-    if samples.shape[2] > colours:
-        image.putalpha(Image.fromarray((samples[..., colours] >> 8).astype(np.uint8)))
-    return image
+    return tones.from_samples(np.asarray(imagecodecs.png_decode(file.read())), 16)
