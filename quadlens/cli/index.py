@@ -21,7 +21,8 @@ _SHOWN_SKIPS = 20
 @click.option(
     "--vectors", type=Path, metavar="FILE.npy", help="Index your own vectors, a row each, in place of a folder."
 )
-@click.option("--metadata", type=Path, metavar="FILE", help="CSV, TSV, JSON Lines or Parquet, joined by a path column.")
+@click.option("--metadata", type=Path, metavar="FILE", help="CSV, Excel, JSON Lines or Parquet, joined by path.")
+@click.option("--exclude", multiple=True, metavar="GLOB", help="Leave out the files and folders that match.")
 @picture_options
 @click.option("--metric", type=click.Choice(["cosine", "l2"]), help="For --vectors.  [default: cosine]")
 @click.option("--first-id", type=click.IntRange(0), metavar="N", help="For --vectors: number the rows from N.")
@@ -87,5 +88,7 @@ def print_report(name: str, report: Report, as_json: bool = False) -> None:
     ):
         if count:
             click.echo(f"{remark}: {count:,}.")
+    for omission in report.omissions():
+        click.echo(plain(omission))
     for note in report.notes:
         click.echo(note)

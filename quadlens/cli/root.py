@@ -1,6 +1,8 @@
 """The group of commands, and how their errors and progress are shown."""
 
+import io
 import logging
+import sys
 from typing import Any
 
 import click
@@ -38,6 +40,8 @@ def main(quiet: bool) -> None:
 
     Start with `quadlens demo`. Results go to standard output, and progress to standard error.
     """
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A name may have letters that the terminal's encoding lacks.
+        sys.stdout.reconfigure(errors="backslashreplace")
     log = logging.getLogger("quadlens")
     log.addHandler(_HANDLER)
     log.setLevel(logging.WARNING if quiet else logging.INFO)

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 import orjson
 
-from quadlens.indexer.store import digest
 from quadlens.schemas.arrays import Json
+from quadlens.schemas.content import digest
 
 if TYPE_CHECKING:
     from quadlens.indexer.metadata.table import Table

@@ -19,6 +19,7 @@ from quadlens.indexer.plan import (
     Plan,
     Wanted,
     check_distinct,
+    is_under,
     make_plan,
     page_id,
     read_indexed,
@@ -27,7 +28,7 @@ from quadlens.indexer.plan import (
 from quadlens.indexer.records import Batch, Record, Records
 from quadlens.indexer.removal import remove
 from quadlens.indexer.report import Report, Skipped
-from quadlens.indexer.scan import File, identify, readable, scan
+from quadlens.indexer.scan import File, Listing, identify, readable, scan
 from quadlens.indexer.storage.documents import Address, Document
 from quadlens.indexer.storage.rewrite import Refused, insist
 from quadlens.indexer.store import Embedding, Store
@@ -48,6 +49,7 @@ class Options:
     symmetric: bool | None
     channels: Sequence[int] | None
     thumbnails: bool | None
+    exclude: str | Sequence[str]
     frames: Literal["first", "all"]
     gps: bool
     max_pixels: int
@@ -69,7 +71,8 @@ def add_images(target: Owned, path: Path, options: Options) -> Report:
     part, report = Part.parse(options.shard), Report()
     target.check_shards(options.shards)
     thumbnails = _keeps_thumbnails(target, options.thumbnails)
-    files = _list_files(target, path, report)
+    listing = scan(path, [options.exclude] if isinstance(options.exclude, str) else options.exclude)
+    files = _own_files(target, path, listing, report)
     if target.existing:
         target.read(lambda now: sources.recall_folders(target.ledger, now))
     catalog = Catalog(target.read_table(options.metadata), path, [file.name for file in files])
@@ -82,7 +85,7 @@ def add_images(target: Owned, path: Path, options: Options) -> Report:
         embeddings = Embeddings(encoder, store, thumbnails=thumbnails, max_pixels=options.max_pixels, gps=options.gps)
         sync = _Sync(target, options, files, catalog, embeddings, report)
         if exists := target.existing or sync.create():
-            sync.update(path)
+            sync.update(path, listing.excluded)
     if exists:
         target.finish(report)
     report.skipped.sort(key=lambda skipped: skipped.path)
@@ -99,13 +102,16 @@ def _keeps_thumbnails(target: Owned, asked: bool | None) -> bool:
     return kept
 
 
-def _list_files(target: Owned, path: Path, report: Report) -> list[File]:
+def _own_files(target: Owned, path: Path, listing: Listing, report: Report) -> list[File]:
     """Return a folder's pictures, less any subfolder that was indexed by itself and would be doubled."""
-    listing = scan(path)
-    if not (files := listing.files):
-        cause = f"{listing.skipped[0].path}: {listing.skipped[0].reason}. " if listing.skipped else ""
-        raise InputError(f"There are no pictures in {readable(str(path))}. {cause}Is it the right folder, and mounted?")
     report.skipped += listing.skipped
+    report.passed_over, report.left_out = dict(listing.passed_over.most_common()), dict(listing.left_out.most_common())
+    if not (files := listing.files):
+        first = [f"{skipped.path}: {skipped.reason}." for skipped in listing.skipped[:1]]
+        question = "Is it the right folder, and mounted?"
+        raise InputError(
+            " ".join([f"There are no pictures in {readable(str(path))}.", *first, *report.omissions(), question])
+        )
     known = sources.registered_folders(target.ledger).values() if target.existing else ()
     for inner in (other for other in known if path in other.parents and other.exists()):
         name = readable(inner.relative_to(path).as_posix())
@@ -142,12 +148,14 @@ class _Sync:
                 stored.check_encoder(target.follower.current().manifest, encoder)
         return True
 
-    def update(self, path: Path) -> None:
-        """Compare the folder with its documents, and write the difference."""
+    def update(self, path: Path, excluded: set[str]) -> None:
+        """Compare the folder with its documents, and write the difference. What is `excluded` stays as it is."""
         target, report, options = self.target, self.report, self.options
         target.follower.current().refresh()
         folder = sources.register_folder(target.ledger, path, self.files, is_new=options.new_folder)
-        indexed = target.read(lambda now: list(read_indexed(now, folder)))
+        indexed = target.read(
+            lambda now: [old for old in read_indexed(now, folder) if not is_under(old.path, excluded)]
+        )
         self._refuse_another_card(indexed)
         rowless = self._rowless(indexed)
         wanted = self._wanted(indexed, rowless if options.prune else set())
@@ -205,7 +213,7 @@ class _Sync:
         lost_rows = sum(old.path in rowless for old in indexed)
         described = lost_rows + sum(bool(old.digest) and old.path in self.catalog for old in indexed)
         if not self.options.prune:
-            self.report.missing = len(plan.moved) + len(plan.lost)
+            self.report.missing = len(plan.spare) + len(plan.lost)
             if lost_rows:
                 self.report.notes.append(f"Pictures with fields from a lost row, which --prune clears: {lost_rows:,}.")
             return

@@ -45,14 +45,14 @@ class Plan:
 
     changed: list[Wanted] = field(default_factory=list)
     unchanged: list[tuple[Wanted, Indexed]] = field(default_factory=list)
-    superseded: list[Indexed] = field(default_factory=list)  # The file is there, under another id or with fewer frames
-    moved: list[Indexed] = field(default_factory=list)  # The file is gone, and its content is elsewhere in the folder
+    superseded: list[Indexed] = field(default_factory=list)  # The file has moved, or has another id or fewer frames
+    spare: list[Indexed] = field(default_factory=list)  # The file is gone, and was a copy of one that is still there
     lost: list[Indexed] = field(default_factory=list)
 
     def obsolete(self, failed: set[str], *, prune: bool) -> list[str]:
         """Return the ids to delete, given the paths that were skipped. A document whose successor was skipped stays."""
         awaited = {one.heir_of for one in self.changed if one.page.file.name in failed}
-        candidates = self.superseded + (self.moved + self.lost if prune else [])
+        candidates = self.superseded + (self.spare + self.lost if prune else [])
         return [old.id for old in candidates if old.path not in failed and old.id not in awaited]
 
 
@@ -81,7 +81,7 @@ def check_distinct(ids: Iterable[str]) -> None:
 def make_plan(wanted: Sequence[Wanted], indexed: Sequence[Indexed], folder: Folder, out_of_sight: set[str]) -> Plan:
     """Give each page its id, and compare. Paths in or under `out_of_sight` could not be read, and are left alone."""
     contents = {one.page.file.name: one.page.file.content for one in wanted}
-    absent = [old for old in indexed if old.path not in contents and not _is_under(old.path, out_of_sight)]
+    absent = [old for old in indexed if old.path not in contents and not is_under(old.path, out_of_sight)]
     _assign_ids(wanted, indexed, absent, folder)
 
     plan, unclaimed = Plan(), {old.id: old for old in indexed}
@@ -91,11 +91,13 @@ def make_plan(wanted: Sequence[Wanted], indexed: Sequence[Indexed], folder: Fold
             plan.unchanged.append((one, same))
         elif file.content:
             plan.changed.append(one)
-    present = set(contents.values())
+    plan.superseded = [old for old in unclaimed.values() if contents.get(old.path)]
+    present, inherited = set(contents.values()), {one.heir_of for one in plan.changed}
     for old in absent:
         if old.id in unclaimed:
-            (plan.moved if old.content in present else plan.lost).append(old)
-    plan.superseded = [old for old in unclaimed.values() if contents.get(old.path)]
+            (plan.superseded if old.id in inherited else plan.spare if old.content in present else plan.lost).append(
+                old
+            )
     return plan
 
 
@@ -135,7 +137,8 @@ def _assign_ids(wanted: Sequence[Wanted], indexed: Sequence[Indexed], absent: li
     check_distinct(one.id for one in wanted)
 
 
-def _is_under(path: str, places: set[str]) -> bool:
+def is_under(path: str, places: set[str]) -> bool:
+    """Say whether a path is one of these, or inside one."""
     while path and path not in places:
         path = path.rpartition("/")[0]
     return bool(path)

@@ -4,6 +4,8 @@ from dataclasses import asdict, dataclass, field
 
 from quadlens.schemas.arrays import Json
 
+_KINDS_NAMED = 8
+
 
 @dataclass(frozen=True)
 class Skipped:
@@ -15,7 +17,11 @@ class Skipped:
 
 @dataclass
 class Report:
-    """Counts of documents. `missing` ones have lost their file and were kept, since nothing is pruned unasked."""
+    """Counts of documents. `missing` ones have lost their file and were kept, since nothing is pruned unasked.
+
+    `passed_over` counts the files that are not pictures, by extension. `left_out` counts the files and folders that
+    were not looked at, by the pattern that they fit.
+    """
 
     added: int = 0
     updated: int = 0
@@ -26,7 +32,23 @@ class Report:
     rows_without_image: int = 0
     images_without_row: int = 0
     notes: list[str] = field(default_factory=list)
+    passed_over: dict[str, int] = field(default_factory=dict)
+    left_out: dict[str, int] = field(default_factory=dict)
+
+    def omissions(self) -> list[str]:
+        """Return a sentence on what was passed over, and one on what was left out, if anything was."""
+        return [
+            f"{heading}: {_tally(counts)}."
+            for heading, counts in (("Passed over, as not pictures", self.passed_over), ("Left out", self.left_out))
+            if counts
+        ]
 
     def to_json(self) -> Json:
         """Return the object that `index --json` prints."""
         return asdict(self)
+
+
+def _tally(counts: dict[str, int]) -> str:
+    named = [f"{count:,} {kind or 'with no extension'}" for kind, count in counts.items()][:_KINDS_NAMED]
+    others = sum(list(counts.values())[_KINDS_NAMED:])
+    return ", ".join([*named, f"{others:,} others"] if others else named)

@@ -2,20 +2,20 @@
 
 import os
 import stat
-from collections import deque
+from collections import Counter, deque
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from quadlens.errors import InputError
+from quadlens.indexer.exclusions import Exclusions
 from quadlens.indexer.report import Skipped
-from quadlens.indexer.store import Store, file_digest
+from quadlens.indexer.store import Store
 from quadlens.progress import progress
-from quadlens.vision.formats import looks_like_image
-from quadlens.vision.recipe import IMAGE_SUFFIXES
+from quadlens.schemas.content import file_digest
+from quadlens.vision.formats import IMAGE_SUFFIXES, looks_like_image
 
-# Beside hidden folders: where archivers, file servers and Windows keep their own copies and previews
-_LITTER_FOLDERS = {"__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"}
 _HASHING_THREADS = 4
 
 
@@ -31,10 +31,13 @@ class File:
 
 @dataclass
 class Listing:
-    """A folder's pictures, in order of name, and what could not be looked at."""
+    """A folder's pictures, in order of name, and an account of the rest. `excluded` is what the user left out."""
 
     files: list[File] = field(default_factory=list)
     skipped: list[Skipped] = field(default_factory=list)
+    passed_over: Counter[str] = field(default_factory=Counter)
+    left_out: Counter[str] = field(default_factory=Counter)
+    excluded: set[str] = field(default_factory=set)
 
 
 def checked_folder(folder: str | os.PathLike[str]) -> Path:
@@ -46,9 +49,9 @@ def checked_folder(folder: str | os.PathLike[str]) -> Path:
     return path.resolve()
 
 
-def scan(folder: Path) -> Listing:
+def scan(folder: Path, exclude: Sequence[str] = ()) -> Listing:
     """List the pictures under a folder. Links are followed, to what is not already listed."""
-    listing = Listing()
+    listing, exclusions = Listing(), Exclusions(folder, exclude)
     # A link to a folder above is a loop, which would bring in everything beside this one.
     seen = {(above.st_dev, above.st_ino) for above in map(Path.stat, folder.parents)}
     # Links wait at the back, so that a file is known by its real place where it has one.
@@ -60,11 +63,19 @@ def scan(folder: Path) -> Listing:
             identity = status.st_dev, status.st_ino
             if is_linked and identity in seen:
                 continue
+            is_folder = stat.S_ISDIR(status.st_mode)
+            if name and (pattern := exclusions.pattern_for(name, is_folder=is_folder)):
+                listing.left_out[pattern] += 1
+                if pattern in exclude:
+                    listing.excluded.add(name)
+                continue
             seen.add(identity)
-            if stat.S_ISDIR(status.st_mode):
+            if is_folder:
                 _enter(name, path, is_linked, waiting)
-            elif stat.S_ISREG(status.st_mode) and (_has_suffix(name) or looks_like_image(Path(path))):
+            elif stat.S_ISREG(status.st_mode) and (_suffix(name) in IMAGE_SUFFIXES or looks_like_image(Path(path))):
                 listing.files.append(File(name, path, status))
+            else:
+                listing.passed_over[_suffix(name)] += 1
         except OSError as error:
             listing.skipped.append(Skipped(name or ".", error.strerror or str(error)))
     listing.files.sort(key=lambda file: file.name)
@@ -107,9 +118,6 @@ def _enter(name: str, path: str, is_linked: bool, waiting: deque[tuple[str, str,
     with os.scandir(path) as found:
         entries = sorted(found, key=lambda entry: entry.name)
     for entry in entries:
-        is_litter = entry.name.startswith(".") or entry.name in _LITTER_FOLDERS
-        if entry.name.startswith("._") or (is_litter and entry.is_dir()):
-            continue
         child = f"{name}/{readable(entry.name)}" if name else readable(entry.name)
         if entry.is_symlink():
             waiting.append((child, entry.path, True))
@@ -117,5 +125,5 @@ def _enter(name: str, path: str, is_linked: bool, waiting: deque[tuple[str, str,
             waiting.appendleft((child, entry.path, is_linked))
 
 
-def _has_suffix(name: str) -> bool:
-    return name[name.rfind(".") :].lower() in IMAGE_SUFFIXES
+def _suffix(name: str) -> str:
+    return os.path.splitext(name)[1].lower()  # noqa: PTH122

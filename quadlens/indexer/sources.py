@@ -16,11 +16,11 @@ from numpy.typing import NDArray
 from quadlens.errors import InputError
 from quadlens.indexer.scan import File, readable
 from quadlens.indexer.storage.ledger import Ledger
-from quadlens.indexer.store import digest, file_digest
 from quadlens.model.exact import Rows
 from quadlens.plugin.generation import Generation
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Ints, Json
+from quadlens.schemas.content import digest, file_digest
 
 MAX_FOLDERS = 10_000
 _FOLDERS = "folders"

@@ -1,7 +1,6 @@
 """This machine's memory of files and embeddings, so that nothing is hashed or embedded twice."""
 
 import errno
-import hashlib
 import os
 import sqlite3
 import time
@@ -18,6 +17,7 @@ from quadlens.home import home, private_folder
 from quadlens.plugin.generation import Generation
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Floats, Json
+from quadlens.schemas.content import digest
 
 _FILE = Path("embeddings/store.sqlite")
 # Each step brings a store to the version after its place in the list.
@@ -178,14 +178,3 @@ def _unusable(error: Exception) -> QuadlensError:
 def stamp(stat: os.stat_result) -> str:
     """Return what changes when a file is written, even if its modification time is put back."""
     return f"{stat.st_size}:{stat.st_mtime_ns}:{stat.st_ctime_ns}:{stat.st_ino}"
-
-
-def digest(data: bytes) -> str:
-    """Return the hash by which content is known."""
-    return hashlib.sha256(data).hexdigest()[:32]
-
-
-def file_digest(path: Path | str) -> str:
-    """Return `digest` of a file's bytes, in bounded memory."""
-    with Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()[:32]

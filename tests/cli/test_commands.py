@@ -31,6 +31,7 @@ def birds(run, new_collection, tmp_path_factory):
     for name in ("crow", "duck", "hen", "owl", "peacock", "penguin"):
         shutil.copy(PICTURES / f"birds/{name}.webp", folder)
     shutil.copy(folder / "owl.webp", folder / f"{MARKUP}.webp")
+    os.utime(folder / "owl.webp", (0, 0))  # The older of two copies comes first.
     (folder / "broken.jpg").write_bytes(b"\xff\xd8\xff")
     (folder / "notes.csv").write_text("path,note,legs\nowl.webp,\x1b[2Jwise,2\nhen.webp,lays eggs,2\n")
     collection = new_collection()
@@ -46,6 +47,20 @@ def test_index_reports_counts_and_skips_with_status_0(birds):
     assert [(skipped["path"], bool(skipped["reason"])) for skipped in report["skipped"]] == [("broken.jpg", True)]
 
 
+def test_index_says_in_a_line_what_it_passed_over_and_prints_any_name(new_collection, engine_url, tmp_path):
+    for name in ("owl.webp", "draft.webp", ".trashed-1-owl.webp"):
+        shutil.copy(PICTURES / "birds/owl.webp", tmp_path / name)
+    for name in ("a.mp4", "b.mp4", "c.pdf", "鳥.jpg"):
+        (tmp_path / name).touch()
+    where = ["--url", engine_url, "--index", new_collection().name, "--model", "classic"]
+    done = quadlens("index", tmp_path, "--exclude", "draft*", *where, env=os.environ | {"PYTHONIOENCODING": "cp1252"})
+    assert done.stdout.splitlines()[1:] == [
+        r"  Skipped \u9ce5.jpg: the file is empty",
+        "Passed over, as not pictures: 2 .mp4, 1 .pdf.",
+        "Left out: 1 draft*, 1 .trashed-*.",
+    ]
+
+
 def test_a_smaller_jpeg_finds_its_original(run, birds, tmp_path):
     Image.open(PICTURES / "birds/hen.webp").reduce(2).save(tmp_path / "query.jpg")
     best = json.loads(run("search", birds[0], "--image", tmp_path / "query.jpg", "--json").stdout)["hits"][0]
@@ -58,7 +73,7 @@ def test_users_text_stays_text_in_tables_and_sheets(run, birds, tmp_path):
     copies = run("duplicates", birds[0], "--html", tmp_path / "copies.html", "--json")
     assert " [2Jwise" in table.stdout
     assert [[hit["id"] for hit in group] for group in json.loads(copies.stdout)["groups"]] == [
-        [f"{MARKUP}.webp", "owl.webp"]
+        ["owl.webp", f"{MARKUP}.webp"]
     ]
     for name, pictures in (("hits.html", 6), ("copies.html", 2)):
         page = (tmp_path / name).read_text()

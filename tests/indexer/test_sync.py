@@ -119,6 +119,28 @@ def test_any_series_of_changes_ends_as_the_folder_is(collection, folder, palette
     assert palette.images <= len(painted) + next(seeds) - 100
 
 
+def test_a_move_needs_no_pruning_and_a_deleted_copy_is_no_move(collection, folder):
+    shutil.copy(fill(folder, range(3)) / "1.png", folder / "copy.png")
+    collection.add_images(folder)
+    annotate(collection, "0.png", stars=5)
+    (folder / "0.png").rename(folder / "holiday.png")
+    (folder / "copy.png").unlink()
+    report = collection.add_images(folder)
+    assert (counts(report), report.missing) == ((1, 0, 2, 1), 1)
+    found = documents(collection)
+    assert (set(found), found["holiday.png"]["stars"]) == ({"holiday.png", "1.png", "2.png", "copy.png"}, 5)
+
+
+def test_what_is_excluded_is_neither_added_nor_moved_nor_pruned(collection, folder):
+    collection.add_images(fill(fill(folder, [0]) / "drafts", [1, 2]).parent)
+    shutil.copy(fill(folder / "drafts", [3]) / "1.png", folder / "final.png")
+    report = collection.add_images(folder, exclude="drafts", prune=True)
+    assert (counts(report), report.left_out) == ((1, 0, 1, 0), {"drafts": 1})
+    assert set(documents(collection)) == {"0.png", "final.png", "drafts/1.png", "drafts/2.png"}
+    with pytest.raises(InputError, match=r"no pictures .* Left out: 5 \*\.png"):
+        collection.add_images(folder, exclude=["*.png"])
+
+
 class TestPrune:
     def test_only_on_request(self, collection, folder):
         collection.add_images(fill(folder, range(4)))

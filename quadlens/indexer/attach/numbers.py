@@ -6,9 +6,10 @@ from typing import Any
 
 from quadlens.errors import InputError
 from quadlens.indexer.attach.field import Entry
-from quadlens.indexer.store import Embedding, digest
+from quadlens.indexer.store import Embedding
 from quadlens.schemas import vectors
 from quadlens.schemas.arrays import Floats, Metric
+from quadlens.schemas.content import digest
 from quadlens.schemas.manifest import Manifest
 
 

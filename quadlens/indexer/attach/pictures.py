@@ -17,7 +17,8 @@ from quadlens.indexer.attach.download import Downloader
 from quadlens.indexer.attach.field import Entry
 from quadlens.indexer.embedding import Embeddings, Page
 from quadlens.indexer.scan import File, identify
-from quadlens.indexer.store import Embedding, Store, digest, file_digest
+from quadlens.indexer.store import Embedding, Store
+from quadlens.schemas.content import digest, file_digest
 from quadlens.schemas.manifest import Manifest
 
 _THREADS = 8
