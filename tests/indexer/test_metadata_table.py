@@ -139,7 +139,7 @@ def test_ids_and_paths_stay_as_written(read):
         (["123", "true", "1/2/2024"], ["123", "true", "1/2/2024"]),
         ([np.float32(19.99), np.int8(3), Decimal("0.5"), np.nan, None], [19.99, 3, 0.5, None, None]),
         ([np.bool_(True), False], [True, False]),
-        ([datetime.date(2024, 1, 2), np.datetime64("NaT"), "2024-01-03"], ["2024-01-02", None, "2024-01-03"]),
+        ([datetime.date(2024, 1, 2), np.datetime64("NaT", "D"), "2024-01-03"], ["2024-01-02", None, "2024-01-03"]),
         ([1, "two", 3.5, True, {"a": np.int64(1)}], ["1", "two", "3.5", "true", '{"a": 1}']),
         ([1, "", "n/a"], [1, None, None]),
         ([2**62 + 1, 1], [2**62 + 1, 1]),
@@ -226,7 +226,7 @@ def test_a_value_that_the_mapping_would_refuse_or_alter(read, kind, good, bad):
         ("t.jsonl", '{"x": 1, "x": 2}', "'x' is repeated"),
         ("t.jsonl", "{}\n3\n", "line 2 is not an object"),
         ("t.parquet", "nonsense", "not a readable Parquet file"),
-        ("t.xlsx", "PK", "is a workbook"),
+        ("t.xlsx", "PK", "not a readable workbook"),
     ],
 )
 def test_bad_files(read, name, text, message):

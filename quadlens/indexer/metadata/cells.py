@@ -8,7 +8,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain, islice
+from itertools import batched, chain
 from typing import Any, NoReturn
 
 import numpy as np
@@ -46,6 +46,11 @@ class Cells:
     def __len__(self) -> int:
         return len(self.owners)
 
+    @property
+    def is_text(self) -> bool:
+        """Whether every value is a string."""
+        return not isinstance(self.values, list) and self.values.type == pa.large_string()
+
     def place(self, i: int) -> str:
         """Name the row that holds the i-th value."""
         return self.where(int(self.owners[i]))
@@ -80,7 +85,7 @@ class Cells:
 
 @dataclass(frozen=True)
 class Sheet:
-    """A source's columns. `separator` is set for CSV and TSV, whose cells are all text until their type is inferred."""
+    """A source's columns. `separator` is set for spreadsheets, whose text may spell numbers, dates and booleans."""
 
     name: str
     length: int
@@ -135,8 +140,8 @@ def from_arrow(name: str, column: Any, where: Where) -> Cells:
 def from_records(records: Iterable[Mapping[Any, Any]], where: Where, prefix: str = "") -> dict[str, Cells]:
     """Turn rows into columns, a batch at a time so that few Python objects are alive at once."""
     parts: dict[str, list[Cells]] = defaultdict(list)
-    records, start = iter(records), 0
-    while batch := list(islice(records, BATCH_ROWS)):
+    start = 0
+    for batch in batched(records, BATCH_ROWS):
         values, owners = defaultdict[Any, list[Any]](list), defaultdict(list)
         for i, record in enumerate(batch, start):
             for key, value in record.items():

@@ -28,6 +28,7 @@ _EXACT_IN_DOUBLE = 2**53
 
 _PLACEHOLDERS = r"^(#?n/a|n\.a\.|nan|null|\\N|[-\x{2013}\x{2014}?.]|--+|#(value!|div/0!|ref!|num!|name\?))$"
 _PLACEHOLDERS_OR_WORDS = _PLACEHOLDERS + "|^(na|none|nil|unknown|missing|tbd)$"
+_DAY_NUMBER = r"^[1-9]\d,?\d{3}([.,]\d+)?$"  # from 1927 on, counted from 1900 or, on some Macs, from 1904
 _TRUE, _FALSE = ["true", "yes", "y", "t", "1"], ["false", "no", "n", "f", "0"]
 
 _PROSE_NAMES = re.compile(r"(?<![a-z])(title|caption|desc(ription)?|summary|abstract|comment|note|text|alt)s?$")
@@ -174,7 +175,14 @@ def _to_numbers(cells: Cells, spelling: Spelling, misfit: str) -> Cells:
 
 
 def _to_dates(cells: Cells, field: Mapping[str, Any], misfit: str) -> Cells:
-    if "date_optional_time" not in field.get("format", "strict_date_optional_time"):
+    format = field.get("format", "strict_date_optional_time||epoch_millis")
+    if "epoch" in format or "date_optional_time" in format:
+        cells.require(
+            pc.invert(pc.match_substring_regex(cells.values, _DAY_NUMBER)),
+            "looks like a spreadsheet's day number, which the collection's date field would misread. "
+            "Format the column as dates, and save it again.",
+        )
+    if "date_optional_time" not in format:
         return cells  # The user chose a format of their own, which only the engine can check.
     days = dates.parse_dates(cells, iso_only=False)
     if days is None:

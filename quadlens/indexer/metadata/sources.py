@@ -13,10 +13,12 @@ import pyarrow as pa
 from quadlens.errors import InputError
 from quadlens.indexer.metadata.cells import Sheet, Where, from_arrow, from_records
 from quadlens.indexer.metadata.delimited import read_delimited
+from quadlens.indexer.metadata.text import table_lines
+from quadlens.indexer.metadata.workbook import read_workbook
 
 Source = str | os.PathLike[str] | Iterable[Mapping[str, Any]]
 
-_WORKBOOKS = {".xlsx", ".xlsm", ".xls", ".ods", ".numbers"}
+_WORKBOOKS = {".xlsx", ".xlsm", ".xlsb", ".xls", ".ods"}
 
 
 def read_sheet(source: Source) -> Sheet:
@@ -35,9 +37,11 @@ def read_sheet(source: Source) -> Sheet:
 
 def _read_file(path: Path) -> Sheet:
     name, suffix = path.name, path.suffix.lower()
-    if suffix in _WORKBOOKS:
-        raise InputError(f'{name} is a workbook. Save the sheet as "CSV UTF-8" and give that file.')
+    if suffix == ".numbers":
+        raise InputError(f"{name} is in Apple's own format. Export it to Excel or CSV, and give that file.")
     try:
+        if suffix in _WORKBOOKS:
+            return read_workbook(path)
         if suffix in {".parquet", ".pq"}:
             return _read_parquet(path)
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -61,16 +65,15 @@ def _read_parquet(path: Path) -> Sheet:
 
 def _read_json(file: TextIO, name: str) -> Sheet:
     """Read an object per line, or one array of objects."""
-    first = next(filter(None, map(str.strip, file)), None)
+    first = next(filter(None, map(str.strip, table_lines(file))), None)
     if first is None:
         raise InputError(f"{name} is empty. Write one JSON object on each line.")
-    file.seek(0)
     if first.startswith("["):
-        return _from_rows(_parse(file.read(), name, 1), name, lambda i: f"{name} item {i + 1}")
+        return _from_rows(_parse("".join(table_lines(file)), name, 1), name, lambda i: f"{name} item {i + 1}")
     lines = array("q")
 
     def records() -> Iterator[Any]:
-        for line, text in enumerate(file, 1):
+        for line, text in enumerate(table_lines(file), 1):
             if text := text.strip():
                 lines.append(line)
                 yield _parse(text, name, line)

@@ -53,7 +53,7 @@ class Table:
 
 
 def read_table(source: Source, *, known: Mapping[str, Any] = {}) -> Table:
-    """Read a CSV, TSV, JSON Lines or Parquet file, or a sequence of dicts.
+    """Read a CSV, TSV, workbook, JSON Lines or Parquet file, or a sequence of dicts.
 
     `known` is the `properties` of the collection's mapping: columns found there are converted to their mapped types.
     Raises InputError for anything that the engine would refuse or alter, so that nothing is half written.
@@ -76,7 +76,7 @@ def read_table(source: Source, *, known: Mapping[str, Any] = {}) -> Table:
         if cells.name in identifiers:
             columns[cells.name] = schema.identifier(identifiers[cells.name])
         else:
-            columns[cells.name] = schema.column(_tidy(cells) if sheet.separator else cells)
+            columns[cells.name] = schema.column(_tidy(cells) if sheet.separator and cells.is_text else cells)
     id_list, path_list = _by_row(ids, sheet.length), _by_row(paths, sheet.length)
     return Table(
         sheet.name,
@@ -140,7 +140,11 @@ def _tidy(cells: Cells) -> Cells:
 def _spelling(sheet: Sheet, columns: list[Cells]) -> scalars.Spelling:
     if not sheet.separator:
         return scalars.Spelling()
-    texts = (scalars.without_placeholders(scalars.without_blanks(cells, trim=True)).values for cells in columns)
+    texts = (
+        scalars.without_placeholders(scalars.without_blanks(cells, trim=True)).values
+        for cells in columns
+        if cells.is_text
+    )
     return scalars.Spelling(sheet.separator, numbers.file_mark(texts, sheet.separator))
 
 
