@@ -11,8 +11,9 @@ from quadlens.indexer.attach.limits import DEFAULT_DOWNLOAD_BYTES, DEFAULT_DOWNL
 from quadlens.plugin.columns import blaming
 from quadlens.plugin.connection import Client, Engine, connect
 from quadlens.plugin.generation import Follower, Generation
+from quadlens.query.cache import disk
+from quadlens.query.cache.cache import Cache
 from quadlens.query.examples import Embeddings, checked_queries
-from quadlens.query.preload import Preloads
 from quadlens.query.question import Examples, Filters, Picture, Question, Strategy, listed
 from quadlens.query.results import Result
 from quadlens.query.search import Search
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
     from quadlens.indexer.metadata.sources import Source
     from quadlens.indexer.owned import Owned
     from quadlens.indexer.report import Report
+    from quadlens.indexer.storage.target import Target
     from quadlens.query.duplicates.find import Group
     from quadlens.query.evaluation import Measurement
     from quadlens.vision.embedders import Embedder
@@ -36,14 +38,23 @@ class Collection:
 
     `client` is None for the local engine, a URL, an `elasticsearch.Elasticsearch`, or what `connect` returns.
     `embedder` is a model of your own. `scripts=False` scores in the client even where the engine could.
+    `cache=False` keeps a process that searches often from copying the collection to this machine.
     """
 
-    def __init__(self, name: str, client: Client = None, *, embedder: Embedder | None = None, scripts: bool = True):
+    def __init__(
+        self,
+        name: str,
+        client: Client = None,
+        *,
+        embedder: Embedder | None = None,
+        scripts: bool = True,
+        cache: bool = True,
+    ):
         self.name = check_name(name)
         self._client = client
         self._embeddings = Embeddings(embedder)
         self._scripts = scripts
-        self._preloads = Preloads()
+        self._may_cache = cache
         self._reader: Reader | None = None
 
     def __repr__(self) -> str:
@@ -122,6 +133,7 @@ class Collection:
         """Remove what `attach` added, and return from how many documents."""
         from quadlens.indexer.attach.undo import detach
 
+        self.unload()
         return self._write_in_place(detach)
 
     def search(
@@ -155,12 +167,12 @@ class Collection:
     ) -> Result:
         """Find the `k` best matches for any mix of examples, text and filters. docs/searching.md has each keyword."""
         question = Question(**_keywords(locals(), Question))
-        return self.read(lambda reader: Search(reader, question, self._embeddings, self._preloads).run())
+        return self.read(lambda reader: Search(reader, question, self._embeddings).run())
 
     def request(self, **keywords: Any) -> Json:
         """Return the body of a `_search` on this collection that answers a plain similarity `search`."""
         question = Question(**keywords)
-        return self.read(lambda reader: Search(reader, question, self._embeddings, self._preloads).request())
+        return self.read(lambda reader: Search(reader, question, self._embeddings).request())
 
     def search_many(
         self,
@@ -183,13 +195,12 @@ class Collection:
         def search_all(reader: Reader) -> list[Result]:
             queries, filters = checked_queries(matrix, reader.generation.manifest), reader.columns.filters(filter)
             with blaming(filters):
-                snapshot = self._preloads.current(reader.generation, filters)
-                return search_many(reader, queries, k, filters, effort, source, search_one, snapshot)
+                return search_many(reader, queries, k, filters, effort, source, search_one)
 
         return self.read(search_all)
 
     def preload(self, filter: Filters = None, *, max_age: float = 0) -> int:
-        """Keep the vectors that pass in memory, for searches with this same filter, and return their number.
+        """Cache the documents that pass now, for searches with this same filter, and return their number.
 
         A search first asks the engine whether they have changed, unless it has said no in the last `max_age` seconds.
         """
@@ -197,13 +208,13 @@ class Collection:
         def load(reader: Reader) -> int:
             filters = reader.columns.filters(filter)
             with blaming(filters):
-                return self._preloads.add(reader.generation, filters, max_age)
+                return self._cache.preload(filters, max_age)
 
         return self.read(load)
 
     def unload(self) -> None:
-        """Free all that `preload` keeps."""
-        self._preloads.clear()
+        """Free the cache's memory. Its files stay, for the next process."""
+        self._cache.unload()
 
     def duplicates(
         self,
@@ -229,10 +240,10 @@ class Collection:
 
         def find(reader: Reader) -> list[Group]:
             manifest = reader.generation.manifest
-            has_folders = manifest.embedder and not manifest.attached
+            has_folders = manifest.embedder and not manifest.field
             folders = registered_folders(Ledger(self.engine, self.name)) if has_folders else {}
             return find_duplicates(
-                reader, self._preloads, folders, top, min_score=min_score, verify=verify, filter=filter, source=source
+                reader, folders, top, min_score=min_score, verify=verify, filter=filter, source=source
             )
 
         return self.read(find)
@@ -254,11 +265,11 @@ class Collection:
         )
 
     def status(self) -> Json:
-        """Return counts, size, model, cell balance and drift."""
+        """Return counts, size, model, cell balance, drift and the state of the cache."""
         from quadlens.indexer.status import status
 
-        self._follower.forget()
-        return self._follower.read(status)
+        self._follower.reload()
+        return self._follower.read(lambda generation: status(generation) | self._cache.status(generation))
 
     def refit(self, *, shards: int | None = None) -> None:
         """Fit afresh from the stored vectors. Searches and writes go on meanwhile."""
@@ -307,6 +318,7 @@ class Collection:
         """Delete the whole collection."""
         from quadlens.indexer.removal import drop
 
+        self.unload()
         self._write(drop)
 
     def read[T](self, reading: Callable[[Reader], T]) -> T:
@@ -317,31 +329,33 @@ class Collection:
     def _follower(self) -> Follower:
         return Follower(self.engine, self.name)
 
+    @cached_property
+    def _cache(self) -> Cache:
+        return Cache(self._follower, is_on=self._may_cache)
+
     def _reader_of(self, generation: Generation) -> Reader:
         reader = self._reader
         if reader is None or reader.generation is not generation:
-            reader = self._reader = Reader(generation, scripts=reader.scripts if reader else self._scripts)
+            reader = self._reader = Reader(generation, self._cache, scripts=reader.scripts if reader else self._scripts)
         return reader
 
     def _write[T](self, writing: Callable[[Owned], T]) -> T:
         from quadlens.indexer.owned import Owned
 
-        try:
-            return writing(Owned(self.engine, self.name, self._embeddings.custom))
-        finally:
-            self._written()
+        return self._written(Owned(self.engine, self.name, self._embeddings.custom), writing)
 
     def _write_in_place[T](self, writing: Callable[[Attached], T]) -> T:
         from quadlens.indexer.attach.attached import Attached
 
-        try:
-            return writing(Attached(self.engine, self.name, self._embeddings.custom))
-        finally:
-            self._written()
+        return self._written(Attached(self.engine, self.name, self._embeddings.custom), writing)
 
-    def _written(self) -> None:
-        self._follower.forget()
-        self._preloads.doubt()
+    def _written[K: Target, T](self, target: K, writing: Callable[[K], T]) -> T:
+        try:
+            return writing(target)
+        finally:
+            self._follower.forget()  # This also has the cache catch up, whatever its `max_age`.
+            if target.has_removed:  # No process may be running to notice, and take it out of the files.
+                disk.remove(target.name)
 
 
 def _ids(given: str | Iterable[str] | None) -> list[str] | None:

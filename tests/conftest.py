@@ -44,6 +44,7 @@ def temporary_home():
     """Keep every test away from the user's own collections, local or not."""
     with engines.scratch_folder() as folder, pytest.MonkeyPatch.context() as patch:
         patch.setenv("QUADLENS_HOME", str(folder))
+        patch.delenv("QUADLENS_CACHE", raising=False)
         patch.delenv("QUADLENS_URL", raising=False)
         patch.delenv("QUADLENS_CLOUD_ID", raising=False)
         yield folder
@@ -108,7 +109,7 @@ def new_collection(engine):
 @pytest.fixture(scope="session")
 def shop(new_collection):
     """6,000 vectors with metadata. Tests only read it."""
-    return samples.Shop.build(new_collection())
+    return samples.Shop.build(new_collection(cache=False))
 
 
 @pytest.fixture(scope="session")

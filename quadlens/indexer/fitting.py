@@ -123,8 +123,8 @@ def stored_sample(generation: Generation, size: int) -> AbstractContextManager[R
     """Do what `sampled` does for a collection's stored vectors. The engine draws the lots, so only those travel."""
     lottery = {"random_score": {}, "boost_mode": "replace"}
     filters = [{"function_score": lottery | {"min_score": 1 - MAX_FITTED / size}}] if size > MAX_FITTED else []
-    blocks = generation.blocks(filters)
-    return sampled((block.vectors for block in blocks), generation.manifest, min(size, MAX_FITTED))
+    blocks = (vectors for _, vectors in generation.named_vectors(filters))
+    return sampled(blocks, generation.manifest, min(size, MAX_FITTED))
 
 
 def _descriptions(manifest: Manifest, custom: Embedder | None) -> Floats | None:

@@ -3,6 +3,7 @@
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -58,8 +59,11 @@ def add_vectors(
     if not len(rows):
         return report
 
-    is_new = target.existing is None and fitting.create(target.engine, draft, rows, shards)
-    _check_fits(target.follower.current().manifest, draft)
+    if is_new := target.existing is None:
+        draft = replace(draft, origin=vectors.choose_origin(matrix[:: len(rows) // 256 + 1], draft.metric))
+        is_new = fitting.create(target.engine, draft, replace(rows, origin=draft.origin), shards)
+    _check_fits(manifest := target.follower.current().manifest, draft)
+    rows = replace(rows, origin=manifest.origin)
     numbers: Sequence[object] | Ints
     if names is None:
         numbers = sources.number_rows(target.ledger, matrix, lambda: target.read(lambda now: _refuse_copy(now, rows)))

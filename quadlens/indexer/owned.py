@@ -112,7 +112,12 @@ class Owned(Target):
 
 
 def _kind_of(generation: Generation) -> tuple[object, ...]:
-    return generation.manifest.fingerprint, generation.manifest.metric, generation.manifest.dimension
+    return (
+        generation.manifest.fingerprint,
+        generation.manifest.metric,
+        generation.manifest.dimension,
+        generation.manifest.origin,
+    )
 
 
 @dataclass(frozen=True)

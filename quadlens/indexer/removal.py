@@ -15,7 +15,7 @@ from quadlens.indexer.storage.lease import Lease
 from quadlens.indexer.storage.ledger import delete_index
 from quadlens.indexer.storage.rewrite import insist, rewrite_all
 from quadlens.plugin import models
-from quadlens.plugin.columns import Columns, blaming
+from quadlens.plugin.columns import blaming
 from quadlens.plugin.generation import Generation, id_of, values_only
 from quadlens.plugin.index import Index
 from quadlens.schemas import fields
@@ -27,7 +27,7 @@ type Filters = str | Json | Sequence[str | Json] | None
 
 def select(generation: Generation, ids: Sequence[str] | None, filter: Filters) -> dict[Address, str]:
     """Return the id of each document that quadlens wrote, that is named and that passes the filter."""
-    filters = Columns(generation.mappings).filters(filter)
+    filters = generation.columns.filters(filter)
     if ids is None and not filters:
         raise InputError("Say what to delete: ids or a filter. To delete the whole collection, drop it.")
     generation.refresh()
@@ -69,7 +69,7 @@ def remove(target: Owned, addresses: Iterable[Address]) -> int:
 def drop_columns(target: Owned, names: Collection[str]) -> int:
     """Remove columns that tables brought from every document, and return from how many."""
     generation, changed = target.follower.current(), set[Address]()
-    mapped = Columns(generation.mappings)
+    mapped = generation.columns
     for name in names:
         mapped.check_known(name, "drop")
 
@@ -82,6 +82,7 @@ def drop_columns(target: Owned, names: Collection[str]) -> int:
         return document.edited({fields.ROOT: ours}, without=dropped)
 
     target.check(generation)
+    target.has_removed = True
     generation.refresh()
     refused = target.read(lambda _: rewrite_all(target, target.addresses(fields.OURS), lambda some: map(revise, some)))
     insist(refused, "The columns remain in some documents.")
@@ -90,6 +91,7 @@ def drop_columns(target: Owned, names: Collection[str]) -> int:
 
 def drop(target: Owned) -> None:
     """Delete a collection's indices, or what a failed first run left of them, and its cached pictures."""
+    target.has_removed = True
     store.forget_collection(target.name)
     if target.existing is None:
         try:

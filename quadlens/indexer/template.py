@@ -99,9 +99,10 @@ def _table(model: Model, effort: float) -> Iterator[tuple[str, list[str]]]:
     effort *= max(_WIDENING, _MIN_CANDIDATES / (model.near.share(_K) * model.size))
     for start in range(0, len(tags), _ROWS_AT_ONCE):
         chunk = slice(start, start + _ROWS_AT_ONCE)
-        rows, cells = model.route(codec.landmarks[chunk] * codec.scale + codec.mean, _K, effort)
-        for row, tag in enumerate(model.tags[chunk]):
-            yield tag, tags[cells[rows == row]].tolist()
+        probes = codec.probes(codec.landmarks[chunk] * codec.scale + codec.mean)
+        limits = model.holding(probes.cell_terms, effort * model.shares(probes, _K))
+        for tag, terms, limit in zip(model.tags[chunk], probes.cell_terms, limits, strict=True):
+            yield tag, tags[terms <= limit].tolist()
 
 
 def _source(generation: Generation) -> str:

@@ -22,6 +22,9 @@ HEADER = np.dtype([("landmark", "<u2"), ("constant", "<f4")])
 _MAX_CODED_DIMENSIONS = 768
 _CODEBOOK_SAMPLE = 12_288
 _PULLING_LANDMARKS = 3
+_HITS_BEYOND = 0.25  # How much further than its nearest landmark a query's tenth hit lies, in residuals
+_REACH = 0.7
+_MOST_STRETCH = 2  # A description is stretched far more, and has a calibration of its own.
 
 
 @dataclass(frozen=True)
@@ -58,44 +61,46 @@ class Codec:
 
     def nearest(self, vectors: Floats) -> tuple[Ints, Floats]:
         """Return the few nearest landmarks of `(n, d)` vectors, nearest first, and the squared distances."""
-        return nearest(self._standard(vectors), self.landmarks, min(1 + _PULLING_LANDMARKS, len(self.landmarks)))
-
-    def distances(self, vectors: Floats) -> Floats:
-        """Return the `(n, landmarks)` squared distances from `(n, d)` vectors to every landmark."""
-        points = self._standard(vectors)
-        distances: Floats = -2 * points @ self.landmarks.T
-        distances += self._landmark_norms
-        distances += squared_norms(points)[:, None]
-        return distances
+        return nearest(self.standard(vectors), self.landmarks, min(1 + _PULLING_LANDMARKS, len(self.landmarks)))
 
     def encode(self, vectors: Floats, cells: Ints) -> Bytes:
         """Return each vector's stored code: `HEADER`, then ASDPQ of the residual from the landmark in `cells`."""
         centres = self._rotated_landmarks[cells]
-        codes = self.quantizer.encode(self._standard(vectors) @ self.rotation.T - centres)
+        codes = self.quantizer.encode(self.standard(vectors) @ self.rotation.T - centres)
         residuals = self.quantizer.decode(codes)
         header = np.empty((len(vectors), 1), HEADER)
         header["landmark"][:, 0] = cells
         header["constant"][:, 0] = np.einsum("nd,nd->n", residuals, residuals + 2 * centres)
         return np.hstack([header.view(np.uint8), codes])
 
-    def probe(self, query: Floats) -> "Probe":
-        """Prepare a `(d,)` comparable query for routing and ranking."""
-        point = self._standard(query)
-        # A matrix product would wake BLAS's threads, which then spin on cores that a local engine needs.
-        products = np.vecdot(self.landmarks, point)
-        distances = self._landmark_norms - 2 * products + point @ point
-        remoteness = max(float(distances.min()), 0.0)
+    def probes(self, queries: Floats) -> "Probes":
+        """Prepare `(n, d)` comparable queries for routing and ranking."""
+        points = self.standard(queries)
+        # For one query, a matrix product would wake BLAS's threads, which then spin on cores that a local engine needs.
+        terms = np.vecdot(self.landmarks, points)[None] if len(points) == 1 else points @ self.landmarks.T
+        terms *= -2
+        distances = terms + self._landmark_norms
+        remoteness = np.maximum(distances.min(axis=1) + np.vecdot(points, points), 0)
+        stretch = np.ones_like(remoteness)
         if self.metric == "cosine":
             # Stretching a query changes no true rank on the sphere. Stretched until it lies over its
             # nearest landmark, a far query (a description) ignores the error in a decoded vector's
             # length, while a near one keeps the accuracy of the Euclidean form.
-            stretch = 1 / max(1 - remoteness * self.scale**2 / 2, 0.05)
-            shift = (stretch - 1) / self.scale
-            point = stretch * point + shift * self.mean
-            distances = self._landmark_norms - 2 * (stretch * products + shift * self._mean_products)
-        return Probe(self, point, distances - distances.min(), remoteness)
+            stretch = 1 / np.maximum(1 - remoteness * (self.scale**2 / 2), 0.05)
+            excess = stretch[:, None] - 1
+            points = points + excess * (points + self.mean / self.scale)
+            terms += self._mean_terms
+            terms *= excess
+            distances += terms
+        distances -= distances.min(axis=1, keepdims=True)
+        return Probes(self, points, distances, remoteness, stretch)
 
-    def _standard(self, vectors: Floats) -> Floats:
+    def probe(self, query: Floats) -> "Probe":
+        """Do the same for one `(d,)` query."""
+        return self.probes(query[None])[0]
+
+    def standard(self, vectors: Floats) -> Floats:
+        """Return vectors as the landmarks and codes see them."""
         return (vectors - self.mean) / self.scale
 
     @cached_property
@@ -103,12 +108,44 @@ class Codec:
         return squared_norms(self.landmarks)
 
     @cached_property
-    def _mean_products(self) -> Floats:
-        return self.landmarks @ self.mean
+    def _mean_terms(self) -> Floats:
+        return -2 / self.scale * (self.landmarks @ self.mean)
 
     @cached_property
     def _rotated_landmarks(self) -> Floats:
         return self.landmarks @ self.rotation.T
+
+
+@dataclass(frozen=True)
+class Probes:
+    """What `Probe` holds, for each of n queries, and what follows from the distance of a query's last hit."""
+
+    codec: Codec
+    points: Floats
+    cell_terms: Floats
+    remoteness: Floats
+    stretch: Floats
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    def __getitem__(self, row: int) -> "Probe":
+        return Probe(self.codec, self.points[row], self.cell_terms[row], float(self.remoteness[row]))
+
+    def expected_distances(self) -> Floats:
+        """Return the squared distance at which each query's last hit usually lies."""
+        return (self.remoteness + _HITS_BEYOND * self.codec.residual) * self.codec.scale**2
+
+    def reaching(self, distances: Floats, effort: float) -> Floats:
+        """Return the largest term of a cell that may well hold a vector within these squared distances.
+
+        A member r of the cell of c lies at |q - c|² + |r|² - 2(q - c)·r. The last term varies as |q - c||r| does,
+        so the further a query's hits are, the more cells can beat them.
+        """
+        last, residual = distances / self.codec.scale**2, self.codec.residual
+        beyond = np.maximum(last - (self.remoteness + _HITS_BEYOND * residual), 0)
+        reach = beyond + _REACH * np.sqrt(last * (residual * effort))
+        return np.asarray(reach * np.minimum(self.stretch, _MOST_STRETCH))
 
 
 @dataclass(frozen=True)

@@ -25,12 +25,13 @@ class Rows:
 
     matrix: NDArray[Any]
     metric: Metric
+    origin: str | None = None
 
     def __len__(self) -> int:
         return len(self.matrix)
 
     def __getitem__(self, rows: Ints | slice) -> Floats:
-        return comparable(self.matrix[rows], self.metric)
+        return comparable(self.matrix[rows], self.metric, self.origin)
 
     def slices(self) -> Iterator[slice]:
         """Cut the rows into blocks of bounded memory."""

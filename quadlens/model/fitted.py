@@ -10,9 +10,11 @@ import numpy as np
 from quadlens.model import quadtree
 from quadlens.model.asdpq import Asdpq
 from quadlens.model.calibration import Reach
-from quadlens.model.codec import Codec, Probe
+from quadlens.model.codec import Codec, Probes
 from quadlens.model.layout import place, routing_depth
 from quadlens.schemas.arrays import Bytes, Floats, Ints, Metric
+
+_USUAL_DISTANCE, _MOST_ROUGHNESS = 1.5, 8  # In residuals
 
 
 class Encoded(NamedTuple):
@@ -59,27 +61,24 @@ class Model:
         """What scanning each cell takes from a query's share."""
         return cell_weights(self.counts)
 
-    def landmarks_of(self, tags: list[str]) -> Ints:
-        """Return the landmark of each cell tag."""
-        return np.array([self.landmark_of[tag] for tag in tags])
+    def shares(self, probes: Probes, depth: float) -> Floats:
+        """Return the share of the collection that held the nearest `depth` of such queries at the fit."""
+        return np.where(probes.remoteness > self.horizon, self.far.share(depth), self.near.share(depth))
 
-    def reach(self, probe: Probe) -> Reach:
-        """Return the calibration that suits a query."""
-        return self.far if probe.remoteness > self.horizon else self.near
+    def holding(self, cell_terms: Floats, shares: Floats) -> Floats:
+        """Return the term up to which each query's nearest cells hold its share of the collection."""
+        rows, order = np.arange(len(shares)), self._nearest_first(cell_terms, float(shares.max()))
+        places = (self.weights[order].cumsum(axis=1)[:, :-1] < shares[:, None]).sum(axis=1)
+        return np.asarray(cell_terms[rows, order[rows, places]])
 
-    def cells(self, probe: Probe, share: float) -> Ints:
-        """Return the nearest landmarks whose cells hold `share` of the collection, nearest first."""
-        order = self._nearest_first(probe.cell_terms[None], share)[0]
-        return np.asarray(order[: self.weights[order].cumsum().searchsorted(share) + 1])
-
-    def route(self, queries: Floats, depth: int, effort: float) -> tuple[Ints, Ints]:
-        """Do what `cells` does for `(n, d)` queries at once. Return the pairs, as query rows and landmarks."""
-        distances = self.codec.distances(queries)
-        shares = effort * np.where(distances.min(axis=1) > self.horizon, self.far.share(depth), self.near.share(depth))
-        order = self._nearest_first(distances, shares.max())
-        weights = self.weights[order]
-        rows, places = np.nonzero(weights.cumsum(axis=1) - weights < shares[:, None])
-        return rows, order[rows, places]
+    def candidates(self, probes: Probes, distances: Floats, depth: int) -> float:
+        """Return how many of the best codes to rerank for the middle one of some queries, with hits this far off."""
+        middle = len(probes) // 2
+        remoteness, distance = np.sort(probes.remoteness)[middle], np.sort(distances)[middle] / self.codec.scale**2
+        # Far off, distances differ little, and vectors unlike those of the fit have poor codes.
+        roughness = min(max(remoteness, distance) / (_USUAL_DISTANCE * self.codec.residual), _MOST_ROUGHNESS)
+        reach = self.far if remoteness > self.horizon else self.near
+        return max(reach.rescored(depth), float(roughness) * self.near.rescored(depth))
 
     def _nearest_first(self, distances: Floats, share: float) -> Ints:
         """Order each row's landmarks, but no more of them than could be needed to hold `share`."""

@@ -14,6 +14,7 @@ from urllib.parse import unquote, urlsplit
 from elastic_transport import NodeConfig, Transport, client_utils
 
 from quadlens.errors import InputError
+from quadlens.plugin.plain_http import PlainNode
 
 CONNECTIONS_PER_HOST = 32
 DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -87,7 +88,7 @@ def open_transport(nodes: Sequence[NodeConfig], ca_certs: str | os.PathLike[str]
             reason = "it holds no PEM certificate" if isinstance(error, ssl.SSLError) else error.strerror
             raise InputError(f"Cannot use the CA file {path}: {reason}.") from None
         nodes = [node.replace(ca_certs=path) for node in nodes]
-    return Transport(nodes)
+    return Transport(nodes, node_class=PlainNode) if nodes[0].scheme == "http" else Transport(nodes)
 
 
 def _parse_url(url: str) -> tuple[NodeConfig, str | None]:

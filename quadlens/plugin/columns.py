@@ -49,6 +49,11 @@ class Columns:
         own = (name for name in self._mapped if not name.startswith(f"{fields.ROOT}."))
         return [name for name in own if name.rpartition(".")[0] not in self._mapped and self._exact(name)]
 
+    @property
+    def names(self) -> list[str]:
+        """Every field."""
+        return list(self._mapped)
+
     def kind(self, name: str) -> str:
         """Return a field's mapping type."""
         return str(self._mapped[name]["type"])

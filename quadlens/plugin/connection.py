@@ -3,11 +3,14 @@
 The `elasticsearch` client refuses OpenSearch and older servers, but the transport under it is happy with all of them.
 """
 
+import hashlib
 import os
+import secrets
 import sys
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from copy import copy
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any
 from urllib.parse import urlencode
 
@@ -19,6 +22,7 @@ from elastic_transport import HttpHeaders, Transport, Urllib3HttpNode
 from quadlens.errors import EngineError, InputError, Unreachable
 from quadlens.plugin import address
 from quadlens.plugin.local import service
+from quadlens.plugin.plain_http import PlainNode
 from quadlens.plugin.refusals import LONGEST_REASON, engine_error, not_json_error
 
 if TYPE_CHECKING:
@@ -31,6 +35,7 @@ __all__ = ["LONGEST_REASON", "TIMEOUT", "Client", "Engine", "connect", "encode",
 
 TIMEOUT = 60.0
 CONNECT_TIMEOUT = 5.0
+CHECK_TIMEOUT = 10.0
 SLOWEST_UPLOAD = 50_000  # bytes a second
 
 
@@ -67,6 +72,49 @@ class Engine:
         except EngineError as error:
             return error.status == 410
         return False
+
+    @cached_property
+    def identity(self) -> str:
+        """A hash that two engines share only if they reach the same cluster with the same rights."""
+        configs = [node.config for node in self._transport.node_pool.all()]
+        if any(config._extras or config.ssl_context for config in configs):  # These may hold a signer or a key.
+            return secrets.token_hex(32)
+        headers = {
+            (name.lower(), value)
+            for each in (self._headers, *(c.headers for c in configs))
+            for name, value in each.items()
+        }
+        said = sorted(header for header in headers if header[0] != "user-agent")
+        return hashlib.sha256(repr((self.url, said, {config.client_cert for config in configs})).encode()).hexdigest()
+
+    @cached_property
+    def sees_all(self) -> bool:
+        """Whether no role can limit what it sees: it does not log in, or is the local engine's one account."""
+        return all(
+            isinstance(node, PlainNode)
+            and ("authorization" not in self._headers or service.listens_at(node.host, node.port))
+            for node in self._transport.node_pool.all()
+        )
+
+    def begin(self, method: str, target: str, lines: bytes | None = None) -> Callable[[], bytes | None]:
+        """Start a small request, and return the function that gives its reply, or None if it failed in any way.
+
+        That function must be called. Where the connection allows, the engine works on the request until then.
+        """
+        headers, pool = self._headers if lines is None else self._ndjson_headers, self._transport.node_pool
+        node, reply = pool.get(), partial(self._send, method, target, lines, headers, CHECK_TIMEOUT)
+        if isinstance(node, PlainNode):
+            with suppress(elastic_transport.TransportError):  # `_send` will try the other nodes.
+                reply = partial(node.begin(method, target, lines, headers, CONNECT_TIMEOUT, CHECK_TIMEOUT))
+
+        def finish() -> bytes | None:
+            try:
+                status, content = reply()
+            except Unreachable, elastic_transport.TransportError:
+                return None
+            return content if status == 200 else None
+
+        return finish
 
     def request_if_exists(self, method: str, path: str, body: Any = None) -> Any:
         """Send a request, and return None if the engine answers 404."""
@@ -138,7 +186,7 @@ class Engine:
         for _ in range(len(pool)):
             node = pool.get()
             limit: Any = timeout
-            if isinstance(node, Urllib3HttpNode):
+            if isinstance(node, Urllib3HttpNode | PlainNode):
                 # urllib3 counts sending the body as part of connecting.
                 connect = min(timeout, CONNECT_TIMEOUT + len(body or b"") / SLOWEST_UPLOAD)
                 limit = urllib3.Timeout(connect=connect, read=timeout)

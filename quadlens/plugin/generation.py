@@ -4,15 +4,14 @@ import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple, Self
-
-import numpy as np
+from typing import Self
 
 from quadlens.errors import EngineError, InputError, NotFound
 from quadlens.model.fitted import Model
 from quadlens.plugin import models
+from quadlens.plugin.columns import Columns
 from quadlens.plugin.connection import Engine
-from quadlens.plugin.index import Index, Superseded, on_shard
+from quadlens.plugin.index import Index, Superseded
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats, Ints, Json
 from quadlens.schemas.manifest import Manifest, check_name
@@ -22,15 +21,6 @@ VERSION = "_seq_no"
 RECHECK_SECONDS = 5
 _PAGE_BYTES = 1 << 24
 _ATTEMPTS = 4
-
-
-class Block(NamedTuple):
-    """Some documents' ids, cell tags and `(n, d)` stored vectors, and their versions if one shard was read."""
-
-    ids: list[str]
-    cells: list[str]
-    vectors: Floats
-    versions: Ints
 
 
 @dataclass(frozen=True)
@@ -53,6 +43,11 @@ class Generation(Index):
     def model(self) -> Model:
         """The fitted model, fetched on first use."""
         return models.load(self.engine, self.manifest)
+
+    @cached_property
+    def columns(self) -> Columns:
+        """The mapped fields."""
+        return Columns(self.mappings)
 
     @cached_property
     def cell_field(self) -> str:
@@ -83,19 +78,10 @@ class Generation(Index):
         """The hits that a long read asks for at once. Long vectors make for short pages."""
         return min(super().page_size, _PAGE_BYTES // (3 * self.manifest.dimension))
 
-    def blocks(self, filters: Sequence[Json] = (), shard: int | None = None) -> Iterator[Block]:
-        """Yield the stored vectors of every searchable document that passes the filters, in one shard or in all."""
-        names, parameters = [self.cell_field, fields.VECTOR], {}
-        if shard is not None:
-            names, parameters = [*names, VERSION], {"preference": on_shard(shard)}
-        body = {"query": self.passing(filters), **values_only(*names)}
-        for hits in self.scan(body, **parameters):
-            cells, stored, *versions = ([hit["fields"][name][0] for hit in hits] for name in names)
-            yield Block([*map(id_of, hits)], cells, vectors.read(stored), np.array(versions, np.intp).ravel())
-
     def named_vectors(self, filters: Sequence[Json]) -> Iterator[tuple[list[str], Floats]]:
         """Yield the ids and stored vectors of every searchable document that passes the filters, a page at a time."""
-        return ((block.ids, block.vectors) for block in self.blocks(filters))
+        for hits in self.scan({"query": self.passing(filters), **values_only(fields.VECTOR)}):
+            yield [*map(id_of, hits)], vectors.read(hit["fields"][fields.VECTOR][0] for hit in hits)
 
     def sources(self, ids: Iterable[str], source: Json | bool) -> dict[str, Json]:
         """Return the filtered `_source` of each id that exists."""

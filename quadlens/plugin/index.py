@@ -88,7 +88,7 @@ class Index:
         parameters["allow_partial_search_results"] = "false"
         if self.as_stored and self.has_search_pipeline:
             parameters["search_pipeline"] = "_none"
-        reply = _whole(self.engine.request("POST", path(self.name, "_search"), body, params=parameters))
+        reply = whole(self.engine.request("POST", path(self.name, "_search"), body, params=parameters))
         if any(hit["_index"] != self.index for hit in reply["hits"]["hits"][:1]):
             raise Superseded(f"The collection {self.name!r} was replaced while it was being read. Try again.")
         return reply
@@ -110,7 +110,7 @@ class Index:
                 if not left:
                     return
                 more = {"scroll": _SCROLL_PATIENCE, "scroll_id": reply["_scroll_id"]}
-                reply = _whole(self.engine.request("POST", "/_search/scroll", more))
+                reply = whole(self.engine.request("POST", "/_search/scroll", more))
             if left:
                 raise EngineError("The engine lost part of a long read, as when a node leaves. Try again.", status=503)
         finally:
@@ -126,12 +126,8 @@ class Index:
         return found
 
 
-def on_shard(shard: int) -> str:
-    """Return the `preference` that asks one shard."""
-    return f"_shards:{shard}"
-
-
-def _whole(reply: Json) -> Json:
+def whole(reply: Json) -> Json:
+    """Return a search's reply, unless it is only a part of the answer."""
     shards = reply["_shards"]
     if reply["timed_out"] or shards["successful"] < shards["total"]:
         causes = "; ".join(str(failure["reason"].get("reason")) for failure in shards.get("failures", ())[:3])

@@ -5,14 +5,21 @@ their numbers has risen. The sum of squares also catches a filter whose meaning 
 Shards count separately, so each has a stamp of its own.
 """
 
-from collections.abc import Sequence
+import math
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
+import orjson
+from numpy.typing import ArrayLike, NDArray
 
+from quadlens.plugin.connection import encode, engine_error
 from quadlens.plugin.generation import VERSION, Generation
-from quadlens.plugin.index import MAX_SHARDS, Superseded, on_shard
+from quadlens.plugin.index import MAX_SHARDS, Superseded, whole
+from quadlens.plugin.paths import path
 from quadlens.schemas.arrays import Ints, Json
 
 Stamps = NDArray[np.float64]  # (..., 3)
@@ -20,6 +27,31 @@ Stamps = NDArray[np.float64]  # (..., 3)
 _PARTS = ("count", "sum", "sum_of_squares")
 _STAMP = {"stamp": {"extended_stats": {"field": VERSION}}}
 _SQUARES_ROUNDING = 1e-13
+# The newest document shows the index's name, a history that went another way after a restore, and hidden fields.
+_NEWEST = {"newest": {"top_hits": {"size": 1, "sort": {VERSION: "desc"}}}}
+_STEADY = "responses.aggregations,responses.error,responses.timed_out,responses._shards"
+_VERSIONS_AT_ONCE = 1 << 16
+
+
+class Shard(NamedTuple):
+    """A shard's stamp, and the hit with its highest version."""
+
+    stamp: Stamps
+    newest: Json | None
+
+
+class Seen(NamedTuple):
+    """Some shards at one moment. While they stay so, the engine gives the same `reply` again from its request cache."""
+
+    asked: float
+    shards: list[Shard]
+    reply: bytes
+    ask_again: Callable[[], Callable[[], bytes | None]]
+
+
+def copy_of(shard: int) -> str:
+    """Return the `preference` that asks one shard, and always the same copy of it."""
+    return f"_shards:{shard}|quadlens"
 
 
 def shard_numbers(generation: Generation) -> list[int]:
@@ -28,12 +60,25 @@ def shard_numbers(generation: Generation) -> list[int]:
     def reached(**parameters: str) -> int:
         return int(generation.search({"size": 0, "track_total_hits": False}, **parameters)["_shards"]["total"])
 
-    return list(islice((shard for shard in range(MAX_SHARDS) if reached(preference=on_shard(shard))), reached()))
+    return list(islice((shard for shard in range(MAX_SHARDS) if reached(preference=copy_of(shard))), reached()))
 
 
-def of_shard(generation: Generation, filters: Sequence[Json], shard: int) -> Stamps:
-    """Return the stamp of a shard's matching documents. The engine keeps the answer until the shard changes."""
-    return _read(_aggregate(generation, filters, shard, _STAMP))
+def see(generation: Generation, filters: Sequence[Json], shards: Sequence[int]) -> Seen:
+    """Ask for the stamps of the matching documents, in one request."""
+    body = encode(
+        {"size": 0, "track_total_hits": False, "query": generation.passing(filters), "aggs": _STAMP | _NEWEST}
+    )
+    lines = b"".join(b"%b\n%b\n" % (encode({"preference": copy_of(shard)}), body) for shard in shards)
+    target, asked = f"{path(generation.name, '_msearch')}?filter_path={_STEADY}", time.monotonic()
+    reply, found = generation.engine.request("POST", target, lines, raw=True), []
+    for response in orjson.loads(reply)["responses"]:
+        if "error" in response:
+            raise engine_error(503, response)
+        if not whole(response)["_shards"]["total"]:
+            raise Superseded(f"{generation.name!r} has lost a shard since it was cached. Try again.")
+        aggregations = response["aggregations"]
+        found.append(Shard(_read(aggregations), next(iter(aggregations["newest"]["hits"]["hits"]), None)))
+    return Seen(asked, found, reply, partial(generation.engine.begin, "POST", target, lines))
 
 
 def of_cells(generation: Generation, filters: Sequence[Json], shard: int) -> Stamps:
@@ -41,7 +86,8 @@ def of_cells(generation: Generation, filters: Sequence[Json], shard: int) -> Sta
     model = generation.model
     by_cell = {"cells": {"terms": {"field": generation.cell_field, "size": len(model.tags)}, "aggs": _STAMP}}
     stamps = np.zeros((len(model.tags), len(_PARTS)))
-    for bucket in _aggregate(generation, filters, shard, by_cell)["cells"]["buckets"]:
+    body = {"size": 0, "query": generation.passing(filters), "aggs": by_cell}
+    for bucket in generation.search(body, preference=copy_of(shard))["aggregations"]["cells"]["buckets"]:
         stamps[model.landmark_of[bucket["key"]]] = _read(bucket)
     return stamps
 
@@ -56,17 +102,19 @@ def of_versions(versions: Ints, groups: Ints, group_count: int) -> Stamps:
     return stamps
 
 
-def agree(ours: Stamps, theirs: Stamps) -> NDArray[np.bool_]:
+def exact(versions: Ints) -> tuple[int, int, int]:
+    """Return the stamp of these versions in whole numbers, to which others can be added without rounding."""
+    total = squares = 0
+    for start in range(0, len(versions), _VERSIONS_AT_ONCE):
+        some = versions[start : start + _VERSIONS_AT_ONCE].tolist()
+        total, squares = total + sum(some), squares + int(math.sumprod(some, some))
+    return len(versions), total, squares
+
+
+def agree(ours: ArrayLike, theirs: Stamps) -> NDArray[np.bool_]:
     """Return whether each pair of stamps stands for the same documents."""
-    return np.asarray((np.abs(ours - theirs) <= ours * (0, 0, _SQUARES_ROUNDING)).all(axis=-1))
-
-
-def _aggregate(generation: Generation, filters: Sequence[Json], shard: int, aggregations: Json) -> Json:
-    body = {"size": 0, "query": generation.passing(filters), "aggs": aggregations}
-    reply = generation.search(body, preference=on_shard(shard))
-    if not reply["_shards"]["total"]:
-        raise Superseded(f"{generation.name!r} no longer has shard {shard}. Preload it again.")
-    return dict(reply["aggregations"])
+    gaps = np.abs(np.array(ours, np.float64) - theirs)
+    return np.asarray((gaps <= theirs * (0, 0, _SQUARES_ROUNDING)).all(axis=-1))
 
 
 def _read(aggregations: Json) -> Stamps:

@@ -1,29 +1,29 @@
-"""Many queries at once: each cell that they need is read once, and scored with one matrix product."""
+"""Many queries at once."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import os
+import time
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
-from itertools import chain
 from typing import Any
 
 import numpy as np
+import orjson
 from numpy.typing import NDArray
 
 from quadlens.model.exact import Leaders
 from quadlens.model.threads import sharing_cores
-from quadlens.plugin.generation import Block, Generation
+from quadlens.query.cache.cache import DOCUMENTS_PER_SEARCH
+from quadlens.query.cache.snapshot import CacheBackend, Snapshot
+from quadlens.query.rank import Found, rank
 from quadlens.query.results import Hit, Result, similarity
-from quadlens.query.session import Reader
-from quadlens.query.snapshot import Snapshot
-from quadlens.schemas.arrays import Floats, Ints, Json
+from quadlens.query.session import DEFAULT_SOURCE, Reader
+from quadlens.schemas.arrays import Floats, Json
+from quadlens.schemas.vectors import origin_of
 
-# Reading this many stored vectors costs about as much as one query, and a request for them as much again.
-_READS_PER_QUERY = 100
 # Scoring this many pairs of a query and a vector costs about as much as reading one.
 _PAIRS_PER_READ = 2000
-_QUERIES_AT_ONCE = 20_000
-_ROUTES_AT_ONCE = 1 << 20
-_DOCUMENTS_PER_READ = 4000
+_TERMS_AT_ONCE = 1 << 19
 _THREADS = 4
 
 
@@ -35,27 +35,27 @@ def search_many(
     effort: float,
     source: Json | bool,
     search_one: Callable[[Floats], Result],
-    snapshot: Snapshot | None,
 ) -> list[Result]:
     """Return a result for each comparable query. `search_one` answers those that are cheaper alone."""
-    due = 0 if filters else k  # A filter is read whole, so its short lists are complete.
-    if snapshot:
-        due = min(k, len(snapshot.ids))  # Fewer means that a hit has since been deleted.
-    results: list[Result] = []
-    for start in range(0, len(queries), _QUERIES_AT_ONCE):
-        some = queries[start : start + _QUERIES_AT_ONCE]
-        if filters:
-            together = _filtered(reader, some, k, filters, snapshot)
-        else:
-            together = _unfiltered(reader.generation, some, k, effort, snapshot)
-        found = _results(reader.generation, together, source) if together else [Result([])] * len(some)
-        # Planning for one query looks further when its cells fall short.
-        alone = [row for row, result in enumerate(found) if not together or len(result.hits) < due]
-        with ThreadPoolExecutor(_THREADS) as pool:
-            for row, result in zip(alone, pool.map(search_one, some[alone]), strict=True):
-                found[row] = result
-        results += found
-    reader.generation.verify()
+    generation, count = reader.generation, len(queries)
+    if not count:
+        return []
+    rows = reader.cache.lend(generation, filters, time.monotonic(), lambda snapshot, key: (snapshot, key))
+    if rows := rows or reader.cache.for_batch(generation, filters, count):
+        results, due = _in_cache(reader, *rows, queries, k, effort, source), min(k, rows[0].selection(rows[1]).size)
+    elif filters and reader.recent_count(filters) * (1 + count / _PAIRS_PER_READ) < 2 * DOCUMENTS_PER_SEARCH * count:
+        ids, distances = exact(generation.named_vectors(filters), queries, k).standings()
+        sources = generation.sources(set(ids[np.isfinite(distances)]), source)
+        results, due = _results(reader, ids, distances, {id: (id, found) for id, found in sources.items()}), 0
+        generation.verify()
+    else:
+        results, due = [Result([])] * count, k
+    alone = [row for row, result in enumerate(results) if len(result.hits) < due]  # Or a hit has just been deleted.
+    with ThreadPoolExecutor(_THREADS) as pool:
+        for row, result in zip(
+            alone, pool.map(search_one, queries[alone] + origin_of(generation.manifest.origin)), strict=True
+        ):
+            results[row] = result
     return results
 
 
@@ -67,64 +67,40 @@ def exact(named_vectors: Iterable[tuple[list[str], Floats]], queries: Floats, k:
     return leaders
 
 
-def _filtered(
-    reader: Reader, queries: Floats, k: int, filters: Sequence[Json], snapshot: Snapshot | None
-) -> Leaders | None:
-    cost = reader.recent_count(filters) * ((snapshot is None) + len(queries) / _PAIRS_PER_READ)
-    if cost >= 2 * _READS_PER_QUERY * len(queries):
-        return None
-    return exact(snapshot.named_vectors() if snapshot else reader.generation.named_vectors(filters), queries, k)
+def _in_cache(
+    reader: Reader,
+    snapshot: Snapshot,
+    filter: bytes | None,
+    queries: Floats,
+    k: int,
+    effort: float,
+    source: Json | bool,
+) -> list[Result]:
+    model, table, threads = snapshot.generation.model, snapshot.table, os.process_cpu_count() or 1
+    step = max(1, _TERMS_AT_ONCE // max(len(model.tags), len(snapshot.selection(filter).loose) // 8, k))
+    ranked = partial(_ranked, snapshot, filter, k, effort)
+    with sharing_cores(threads), ThreadPoolExecutor(threads) as pool:
+        found = list(pool.map(ranked, np.split(queries, range(step, len(queries), step))))
+    rows, distances = np.vstack([part.items for part in found]), np.vstack([part.distances for part in found])
+    ids = {row: snapshot.id(row) for row in np.unique(rows[rows >= 0]).tolist()}
+    if table.has_sources and source == DEFAULT_SOURCE:
+        documents = {row: (id, orjson.loads(table.sources[row])) for row, id in ids.items()}
+    else:
+        sources = snapshot.generation.sources(ids.values(), source)
+        documents = {row: (id, sources[id]) for row, id in ids.items() if id in sources}
+    return _results(reader, rows, distances, documents)
 
 
-def _unfiltered(
-    generation: Generation, queries: Floats, k: int, effort: float, snapshot: Snapshot | None
-) -> Leaders | None:
-    model = generation.model
-    step = max(1, _ROUTES_AT_ONCE // len(model.tags))
-    with sharing_cores(_THREADS), ThreadPoolExecutor(_THREADS) as pool:
-        parts = np.split(queries, range(step, len(queries), step))
-        routes = list(pool.map(partial(model.route, depth=max(k, 10), effort=effort), parts))
-    asking = np.concatenate([rows + number * step for number, (rows, _) in enumerate(routes)])
-    cells = np.concatenate([cells for _, cells in routes])
-    order = cells.astype(np.uint16).argsort(kind="stable")  # A radix sort
-    needed, starts = np.unique(cells[order], return_index=True)
-    if snapshot is None and model.counts[needed].sum() > _READS_PER_QUERY * len(queries):
-        return None
-
-    askers = dict(zip(needed.tolist(), np.split(asking[order], starts[1:]), strict=True))
-    leaders = Leaders(queries, k, object)
-    with sharing_cores(2):
-        for cell, vectors, ids in snapshot.by_cell(needed) if snapshot else _read_by_cell(generation, needed):
-            leaders.challenge(vectors, ids, askers[cell])
-    return leaders
+def _ranked(snapshot: Snapshot, filter: bytes | None, k: int, effort: float, queries: Floats) -> Found:
+    model, queries = snapshot.generation.model, np.ascontiguousarray(queries)
+    return rank(model, model.codec.probes(queries), CacheBackend(snapshot, filter, queries), k, max(k, 10), effort)
 
 
-def _read_by_cell(generation: Generation, cells: Ints) -> Iterator[tuple[int, Floats, NDArray[Any]]]:
-    for block in _read_ahead(generation, cells):
-        ids, members = np.array(block.ids, object), generation.model.landmarks_of(block.cells)
-        for cell in np.unique(members).tolist():
-            yield cell, block.vectors[members == cell], ids[members == cell]
-
-
-def _read_ahead(generation: Generation, cells: Ints) -> Iterator[Block]:
-    """Yield the cells' documents, fetching the next while these are scored."""
-    model = generation.model
-    reads = model.counts[cells].cumsum() // _DOCUMENTS_PER_READ
-    groups = np.split(cells, np.flatnonzero(np.diff(reads)) + 1)
-    blocks = chain.from_iterable(generation.blocks([generation.in_cells(group)]) for group in groups)
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, blocks, None)
-        while (block := coming.result()) is not None:
-            coming = pool.submit(next, blocks, None)
-            yield block
-
-
-def _results(generation: Generation, leaders: Leaders, source: Json | bool) -> list[Result]:
-    names, distances = leaders.standings()
-    found = np.isfinite(distances)
-    sources = generation.sources(set(names[found]), source)
-    scores = np.vectorize(similarity)(distances, generation.manifest.metric)
+def _results(
+    reader: Reader, names: NDArray[Any], distances: Floats, documents: dict[Any, tuple[str, Json]]
+) -> list[Result]:
+    scores = similarity(distances.astype(np.float64), reader.generation.manifest.metric).tolist()
     return [
-        Result([Hit(id, score, sources[id]) for id, score in zip(ids[:size], row, strict=False) if id in sources])
-        for ids, row, size in zip(names.tolist(), scores.tolist(), found.sum(axis=1), strict=True)
+        Result([Hit(one[0], score, one[1]) for one, score in zip(map(documents.get, row), each, strict=True) if one])
+        for row, each in zip(names.tolist(), scores, strict=True)
     ]

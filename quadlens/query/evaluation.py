@@ -19,6 +19,7 @@ from quadlens.query.results import Result
 from quadlens.query.session import Reader
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Floats
+from quadlens.schemas.vectors import origin_of
 
 _WARM_UP = 10
 _TIE = 1e-4
@@ -70,14 +71,20 @@ def evaluate(
 
     truth = distances_to(true_ids)
     settings = [(strategy, effort) for strategy in strategies for effort in ([1.0] if strategy == "exact" else efforts)]
-    measurements = []
+    measurements, origin = [], origin_of(generation.manifest.origin)
     with progress("Searching", len(settings) * len(queries), "queries") as advance:
         for strategy, effort in settings:
             found, times = [], []
             for id in [*list(queries)[:_WARM_UP], *queries]:
                 start = time.perf_counter()
                 result = search(
-                    vector=queries[id], k=k, filter=filter, strategy=strategy, effort=effort, fields=[], exclude=id
+                    vector=queries[id] + origin,
+                    k=k,
+                    filter=filter,
+                    strategy=strategy,
+                    effort=effort,
+                    fields=[],
+                    exclude=id,
                 )
                 times.append(1000 * (time.perf_counter() - start))
                 found.append([hit.id for hit in result.hits])

@@ -4,6 +4,7 @@ import hashlib
 import os
 import threading
 from collections.abc import Callable, Hashable
+from functools import partial
 from itertools import batched
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -14,8 +15,9 @@ from cachetools import LRUCache
 from quadlens.errors import InputError, NotFound, UnreadableImage
 from quadlens.plugin.generation import Generation, id_of, values_only
 from quadlens.query import warm
+from quadlens.query.cache.snapshot import Snapshot
 from quadlens.query.question import Question, weighted
-from quadlens.query.session import with_keys
+from quadlens.query.session import Session, with_keys
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats
 from quadlens.schemas.manifest import Manifest
@@ -75,12 +77,15 @@ class Embeddings:
         return vector
 
 
-def query_vector(generation: Generation, question: Question, embeddings: Embeddings) -> tuple[Floats, list[str]]:
+def query_vector(session: Session, question: Question, embeddings: Embeddings) -> tuple[Floats, list[str]]:
     """Return the comparable vector that a question asks for, and the `_id`s of its examples, which are no results."""
+    generation = session.reader.generation
     manifest = generation.manifest
     like, unlike = ([(str(id), weight) for id, weight in weighted(ids)] for ids in (question.like, question.unlike))
     ids = [id for id, _ in like + unlike]
-    stored = stored_vectors(generation, ids)
+    in_cache = partial(_cached_vectors, ids)
+    cached = session.reader.cache.lend(generation, [], session.began, in_cache) if ids else None
+    stored = cached or stored_vectors(generation, ids)
     wanted = [(stored[id], weight) for id, weight in like]
     if question.vector is not None:
         wanted.append((checked_queries(question.vector, manifest, single=True)[0], 1.0))
@@ -118,7 +123,7 @@ def checked_queries(values: object, manifest: Manifest, *, single: bool = False)
             f"{manifest.dimension}. Give an array of shape {expected}, from the same model."
         )
     vectors.check(matrix, manifest.metric, first_row=None if single else 0)
-    return vectors.comparable(matrix, manifest.metric)
+    return vectors.comparable(matrix, manifest.metric, manifest.origin)
 
 
 def stored_vectors(generation: Generation, ids: list[str]) -> dict[str, Floats]:
@@ -135,6 +140,11 @@ def stored_vectors(generation: Generation, ids: list[str]) -> dict[str, Floats]:
                 raise InputError(f"The document {id!r} has no indexed picture. Choose another, or index it first.")
             raise NotFound(f"{generation.name!r} has no id {id!r}. Use an id as a search shows it.")
     return found
+
+
+def _cached_vectors(ids: list[str], snapshot: Snapshot, _: object) -> dict[str, Floats] | None:
+    rows = {id: snapshot.rows_of(snapshot.generation.manifest.key(id)) for id in ids}
+    return {id: snapshot.table.vectors[found[0]] for id, found in rows.items()} if all(rows.values()) else None
 
 
 def _mean(examples: list[tuple[Floats, float]]) -> Floats:

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any, NamedTuple
 
-from quadlens.schemas.arrays import Json, Metric
+from quadlens.schemas.arrays import Floats, Json, Metric
 
 
 @dataclass(frozen=True, slots=True)
@@ -79,6 +79,7 @@ class Match(NamedTuple):
     score: float
     distance: float | None = None  # Squared, to the query
     text_score: float | None = None
+    id: str | None = None  # If it is known without asking
 
     @property
     def key(self) -> str:
@@ -90,6 +91,6 @@ class Match(NamedTuple):
         return list(self.document.get("fields", {}).get(name, ()))
 
 
-def similarity(distance: float, metric: Metric) -> float:
-    """Return the public score for a squared distance between comparable vectors."""
-    return max(1 - distance / 2, -1.0) if metric == "cosine" else 1 / (1 + distance)
+def similarity[T: (float, Floats)](distance: T, metric: Metric) -> T:
+    """Return the public score for a squared distance between comparable vectors, or for an array of them."""
+    return abs(2 - distance / 2) - 1 if metric == "cosine" else 1 / (1 + distance)  # Rounding must not pass -1.

@@ -1,44 +1,27 @@
-"""Choosing which documents a query scans."""
+"""Ranking by looks: choosing the strategy, and for the default one the back end."""
 
-import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
+import orjson
 
 from quadlens.errors import InputError
 from quadlens.model import nodes
-from quadlens.model.calibration import Reach, share_ahead
+from quadlens.query.cache.snapshot import CacheBackend, Snapshot
 from quadlens.query.question import Strategy
-from quadlens.query.results import Match
-from quadlens.query.scoring import Scored, Scorer, Shortlist
-from quadlens.query.session import Session, restrict
-from quadlens.query.snapshot import Snapshot
+from quadlens.query.rank import Plan, rank
+from quadlens.query.results import Match, similarity
+from quadlens.query.scoring import EngineBackend, Scorer
+from quadlens.query.session import DEFAULT_SOURCE, Session, restrict
 from quadlens.schemas import fields
-from quadlens.schemas.arrays import Floats, Ints, Json
-
-# In multiples of an unfiltered query's candidates: a filter with this few matches is scanned whole,
-_SCAN_WHOLE = 2
-# as is one with this many that lie far away, and a search that has scanned this many stops widening.
-_AMPLE = 8
-# A filtered search scans this many times as far as its hits lie, since hits near the edge imply more beyond it.
-_MARGIN = 2.5
-_FAR_MARGIN = 4  # Once it has had to widen
-_TIED_TAIL = 3
+from quadlens.schemas.arrays import Floats, Json
 
 
 class Router:
-    """Ranks by looks, with one strategy and effort. `snapshot_for` gives the preloaded documents that pass filters."""
+    """Ranks one query, with one strategy and effort."""
 
-    def __init__(
-        self,
-        session: Session,
-        query: Floats,
-        strategy: Strategy,
-        effort: float,
-        snapshot_for: Callable[[Sequence[Json]], Snapshot | None] = lambda _: None,
-    ):
-        self._snapshot_for = snapshot_for
+    def __init__(self, session: Session, query: Floats, strategy: Strategy, effort: float):
         self._session = session
         self._generation = session.reader.generation
         self._model = self._generation.model
@@ -65,86 +48,50 @@ class Router:
 
     def first_request(self, size: int, filters: Sequence[Json], excluded: Sequence[str]) -> Json:
         """Return the request with which the landmark strategy would start, for others to send."""
-        cells = self._cells(self._first_share(size, filters))
-        return self.scorer.request(
-            self._selection(cells, filters, excluded), size, Shortlist(cells, self._window(size))
-        )
+        backend = EngineBackend(self._session, self.scorer, filters, excluded)
+        plan = Plan(self._model, self.scorer.probes, backend, size, self._effort)
+        selection, shortlist = backend.selection(plan.probed, plan.candidates)
+        return self.scorer.request(selection, size, shortlist)
 
     def _by_landmarks(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[str]) -> list[Match]:
-        def in_engine(shortlist: Shortlist) -> Scored:
-            values = [self._generation.cell_field] if filters else []
-            selection = self._selection(shortlist.cells, filters, excluded)
-            matches = self._session.reader.recent_count(filters) if filters else self._model.size
-            # Codes are of no use where the shortlist has room for every match.
-            return self.scorer.nearest(selection, size, shortlist if matches > shortlist.window else None, *values)
-
-        if snapshot := self._snapshot_for(filters):
-            in_memory = partial(self.scorer.nearest_in, snapshot, size, excluded)
-            matches = self._widening(in_memory, size, depth, filters)
-            if len(completed := self.scorer.completed(matches)) == len(matches):  # Else one has just been deleted.
-                return completed
-        return self._widening(in_engine, size, depth, filters)
-
-    def _widening(
-        self, scan: Callable[[Shortlist], Scored], size: int, depth: int, filters: Sequence[Json]
-    ) -> list[Match]:
-        """Scan the nearest cells, and more until the hits are enough and lie well inside them."""
-        share, window, margin = self._first_share(depth, filters), self._window(depth), _MARGIN
-        while True:
-            matches, scanned = scan(Shortlist(self._cells(share), window))
-            if len(matches) < size:
-                needed = 4 * share
-            elif filters and scanned < _AMPLE * self._budget(depth):
-                needed = margin * self._position(matches)
-            else:
-                needed = 0
-            if share < min(needed, 1):
-                is_few = self._session.reader.recent_count(filters) <= _AMPLE * self._budget(depth)
-                share = 1.0 if is_few else max(needed, 2 * share)
-                if filters:  # The matches lie far off, where distances differ little and codes rank them worse.
-                    window, margin = max(window, self._window(depth, self._model.far)), _FAR_MARGIN
-            elif window < min(scanned, self._generation.result_window) and _ends_in_copies(matches):
-                window = (
-                    self._generation.result_window
-                )  # Copies of one picture may have crowded others out of the shortlist.
-            else:
+        session = self._session
+        in_cache = partial(self._in_cache, size, depth, set(excluded))
+        if cached := session.reader.cache.lend(self._generation, filters, session.began, in_cache):
+            matches, snapshot, backend = cached
+            session.most_matches = max(session.most_matches, backend.matches - len(excluded))
+            count = len(snapshot.shards)
+            session.shards = {"total": count, "successful": count, "skipped": 0, "failed": 0}
+            if session.explanation:
+                session.note("memory", backend.scanned(), np.array(self._model.tags)[backend.probed[0]].tolist())
+            if not session.values and (session.source is False or self._has_sources(snapshot)):
                 return matches
+            completed = self.scorer.fetched({match.key: match.distance or 0 for match in matches})
+            if len(completed) == len(matches):  # Else one has just been deleted.
+                return completed
+        in_engine = EngineBackend(session, self.scorer, filters, excluded)
+        found = rank(self._model, self.scorer.probes, in_engine, size, depth, self._effort)
+        return [match for match in found.items[0] if match is not None]
 
-    def _cells(self, share: float) -> Ints:
-        cells = self._model.cells(self.scorer.probe, share)
-        self._note(self._model.tags[cell] for cell in cells)
-        return cells
+    def _in_cache(
+        self, size: int, depth: int, excluded: set[str], snapshot: Snapshot, filter: bytes | None
+    ) -> tuple[list[Match], Snapshot, CacheBackend]:
+        backend, table = CacheBackend(snapshot, filter, self.scorer.rounded[None]), snapshot.table
+        found = rank(self._model, self.scorer.probes, backend, size + len(excluded), depth, self._effort)
+        index, metric, has_sources = self._generation.index, self._model.codec.metric, self._has_sources(snapshot)
+        matches: list[Match] = []
+        for row, distance in zip(found.items[0].tolist(), found.distances[0].tolist(), strict=True):
+            if row >= 0 and len(matches) < size and (key := table.keys[row].decode()) not in excluded:
+                document, id = {"_index": index, "_id": key, "_score": None}, key
+                if extras := table.extras[row]:
+                    document |= orjson.loads(extras)
+                    id = document.pop("id", None) or key
+                if has_sources:
+                    document["_source"] = self._session.cached_source(table.sources[row])
+                matches.append(Match(document, similarity(distance, metric), distance, None, id))
+        return matches, snapshot, backend
 
-    def _selection(self, cells: Ints, filters: Sequence[Json], excluded: Sequence[str]) -> Json:
-        is_whole = len(cells) == len(self._model.tags)
-        return restrict(
-            [self._generation.searchable if is_whole else self._generation.in_cells(cells), *filters], excluded
-        )
-
-    def _share(self, depth: float) -> float:
-        return self._effort * self._model.reach(self.scorer.probe).share(depth)
-
-    def _budget(self, depth: int) -> float:
-        """Return the candidates that an unfiltered query scans."""
-        return self._share(depth) * self._session.reader.recent_count([])
-
-    def _window(self, depth: int, reach: Reach | None = None) -> int:
-        window = (reach or self._model.reach(self.scorer.probe)).rescored(depth) * math.sqrt(self._effort)
-        return min(max(round(window), depth), self._generation.result_window)
-
-    def _first_share(self, depth: int, filters: Sequence[Json]) -> float:
-        if not filters:
-            return self._share(depth)
-        matches, total = self._session.reader.recent_count(filters), self._session.reader.recent_count([])
-        if matches <= _SCAN_WHOLE * self._budget(depth):
-            return 1.0
-        # Under a filter that passes one in ten, the nearest 10 lie among the nearest 100.
-        return self._share(depth * total / matches)
-
-    def _position(self, matches: list[Match]) -> float:
-        """Return the share of the collection that lies ahead of most hits, in the order of scanning."""
-        cells = self._model.landmarks_of([match.values(self._generation.cell_field)[0] for match in matches])
-        return float(np.sort(share_ahead(self.scorer.probe, self._model.weights)[cells])[len(cells) * 3 // 4])
+    def _has_sources(self, snapshot: Snapshot) -> bool:
+        return snapshot.table.has_sources and self._session.source == DEFAULT_SOURCE
 
     def _paper_nodes(self, selection: Json, depth: int) -> list[str]:
         def count(tags: list[str]) -> dict[str, int]:
@@ -155,17 +102,7 @@ class Router:
 
         choose = nodes.window if self._strategy == "window" else nodes.distance
         x, y = self._model.project(self.scorer.query[None])[0]
-        wanted = max(round(self._budget(depth)), depth)
-        tags = choose(nodes.Tree(count), (x, y), wanted)
-        self._note(tags)
+        share = self._effort * float(self._model.shares(self.scorer.probes, depth)[0])
+        tags = choose(nodes.Tree(count), (x, y), max(round(share * self._session.reader.recent_count([])), depth))
+        self._session.note("engine", 0, tags)
         return tags
-
-    def _note(self, tags: Iterable[str]) -> None:
-        if explanation := self._session.explanation:
-            explanation.cells = list(dict.fromkeys([*explanation.cells, *tags]))
-
-
-def _ends_in_copies(matches: list[Match]) -> bool:
-    """Whether the last few tie, at a distance that another document could beat."""
-    tail = {match.distance for match in matches[-_TIED_TAIL:]}
-    return len(matches) >= _TIED_TAIL and len(tail) == 1 and tail != {0}

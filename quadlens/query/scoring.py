@@ -1,4 +1,4 @@
-"""Ranking the documents that a plan selects: in memory if preloaded, else in the engine, else here."""
+"""The engine as a back end: it scores with scripts, or else hands over codes and vectors to be scored here."""
 
 import zlib
 from collections.abc import Callable, Iterator, Sequence
@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from quadlens.errors import EngineError
-from quadlens.model.codec import Probe
+from quadlens.model.codec import Probes
 from quadlens.model.landmarks import squared_norms
 from quadlens.plugin import scripts
 from quadlens.plugin.generation import values_only
 from quadlens.progress import log
+from quadlens.query.rank import Found, Probed
 from quadlens.query.results import Match, similarity
 from quadlens.query.session import Session, restrict, with_keys
-from quadlens.query.snapshot import Snapshot
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats, Ints, Json
 
@@ -26,6 +26,7 @@ _SCRIPT_REFUSALS = (
     "cannot execute scripts using",
     "[script score] queries cannot be executed",
 )
+_TIED_TAIL = 3
 
 
 class Shortlist(NamedTuple):
@@ -54,47 +55,30 @@ class Scorer:
         session.preference = f"q{zlib.crc32(query.tobytes())}"
 
     @cached_property
-    def probe(self) -> Probe:
+    def probes(self) -> Probes:
         """The query, prepared for routing and for ranking codes."""
-        return self._codec.probe(self.query)
+        return self._codec.probes(self.query[None])
 
     @cached_property
-    def _rounded(self) -> Floats:
+    def rounded(self) -> Floats:
         """The query as the script sees it, so that a document is at no distance from its own vector."""
         return np.asarray(vectors.restore(vectors.quantize(self.query[None]))[0])
 
-    def nearest(self, selection: Json, size: int, shortlist: Shortlist | None = None, *values: str) -> Scored:
-        """Return the `size` nearest of the searchable documents that `selection` matches, with these doc values."""
+    def nearest(self, selection: Json, size: int, shortlist: Shortlist | None = None) -> Scored:
+        """Return the `size` nearest of the searchable documents that `selection` matches."""
         session = self._session
-        scored = self._in_engine(selection, size, shortlist, values) if session.reader.scripts else None
-        scored = scored or self._in_client(selection, size, shortlist, values)
-        return self._noted(scored, "engine" if session.reader.scripts else "client")
+        scored = self._in_engine(selection, size, shortlist) if session.reader.scripts else None
+        scored = scored or self._in_client(selection, size, shortlist)
+        session.note("engine" if session.reader.scripts else "client", scored.scanned)
+        return scored
 
-    def nearest_in(self, snapshot: Snapshot, size: int, excluded: Sequence[str], shortlist: Shortlist) -> Scored:
-        """Return the `size` nearest of the preloaded documents in some cells. They hold only id and cell."""
-        generation, tags, left_out = self._generation, self._generation.model.tags, set(excluded)
-        rows, distances, scanned = snapshot.shelves.nearest(self._rounded, shortlist.cells, size + len(left_out))
-        found = zip(snapshot.ids[rows].tolist(), snapshot.shelves.cells[rows].tolist(), distances.tolist(), strict=True)
-        matches = [
-            self._match({"_id": key, "fields": {fields.ID: [id], generation.cell_field: [tags[cell]]}}, distance)
-            for id, cell, distance in found
-            if (key := generation.manifest.key(id)) not in left_out
-        ]
-        return self._noted(Scored(matches[:size], scanned), "memory")
-
-    def completed(self, matches: list[Match]) -> list[Match]:
-        """Give matches from memory what the session wants of each hit, if anything."""
-        if self._session.source is False and not self._session.values:
-            return matches
-        return self._fetched({match.key: match.distance or 0 for match in matches})
-
-    def request(self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...] = ()) -> Json:
+    def request(self, selection: Json, size: int, shortlist: Shortlist | None) -> Json:
         """Return the one request that does it all in the engine."""
         exact = scripts.exact(self.query, self._codec)
-        body = {"size": size, "track_total_hits": True, **self._session.returning(*values)}
+        body = {"size": size, "track_total_hits": True, **self._session.returning()}
         if shortlist is None:
             return {**body, "query": _scripted(selection, exact)}
-        adc = scripts.adc(self.probe, shortlist.cells, self._generation.manifest.generation)
+        adc = scripts.adc(self.probes[0], shortlist.cells, self._generation.manifest.generation)
         rescore = {"rescore_query": _scripted({"match_all": {}}, exact), "query_weight": 0}
         return {
             **body,
@@ -102,10 +86,8 @@ class Scorer:
             "rescore": {"window_size": shortlist.window, "query": rescore},
         }
 
-    def _in_engine(
-        self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...]
-    ) -> Scored | None:
-        body = self.request(selection, size, shortlist, values)
+    def _in_engine(self, selection: Json, size: int, shortlist: Shortlist | None) -> Scored | None:
+        body = self.request(selection, size, shortlist)
         try:
             found = self._session.search(body)["hits"]
         except EngineError as error:
@@ -117,20 +99,20 @@ class Scorer:
         matches = [self._match(hit, scripts.squared_distance(hit["_score"], self._codec)) for hit in found["hits"]]
         return Scored(matches, found["total"]["value"])
 
-    def _in_client(self, selection: Json, size: int, shortlist: Shortlist | None, values: tuple[str, ...]) -> Scored:
+    def _in_client(self, selection: Json, size: int, shortlist: Shortlist | None) -> Scored:
         generation, scanned = self._generation, None
         if shortlist is not None:
             body = {"query": selection, **values_only(generation.code_field)}
-            best, scanned = self._best(
-                body, shortlist.window, lambda codes: self.probe.estimate(vectors.from_base64(codes))
-            )
+            estimate = self.probes[0].estimate
+            best, scanned = self._best(body, shortlist.window, lambda codes: estimate(vectors.from_base64(codes)))
             selection = restrict([selection, with_keys(list(best))])
         body = {"query": selection, **values_only(fields.VECTOR)}
-        best, rescored = self._best(body, size, lambda rows: squared_norms(vectors.read(rows) - self._rounded))
-        return Scored(self._fetched(best, *values), rescored if scanned is None else scanned)
+        best, rescored = self._best(body, size, lambda rows: squared_norms(vectors.read(rows) - self.rounded))
+        return Scored(self.fetched(best), rescored if scanned is None else scanned)
 
-    def _fetched(self, distances: dict[str, float], *values: str) -> list[Match]:
-        body = {"query": with_keys(list(distances)), "size": len(distances), **self._session.returning(*values)}
+    def fetched(self, distances: dict[str, float]) -> list[Match]:
+        """Return what the session wants of the documents with these `_id`s, less any that are gone."""
+        body = {"query": with_keys(list(distances)), "size": len(distances), **self._session.returning()}
         documents = {hit["_id"]: hit for hit in self._session.search(body)["hits"]["hits"]}
         return [self._match(documents[key], distance) for key, distance in distances.items() if key in documents]
 
@@ -148,14 +130,40 @@ class Scorer:
             scanned += len(hits)
         return {key: value for value, key in best}, scanned
 
-    def _noted(self, scored: Scored, scorer: str) -> Scored:
-        if explanation := self._session.explanation:
-            explanation.candidates += scored.scanned
-            explanation.scored_by = scorer
-        return scored
-
     def _match(self, document: Json, distance: float) -> Match:
         return Match(document, similarity(distance, self._codec.metric), distance)
+
+
+class EngineBackend:
+    """Ranks the documents that pass some filters for a scorer's query, in a request for each round."""
+
+    whole_below = 2.0
+
+    def __init__(self, session: Session, scorer: Scorer, filters: Sequence[Json], excluded: Sequence[str]):
+        self._session, self._scorer, self._filters, self._excluded = session, scorer, filters, excluded
+        self._generation, count = session.reader.generation, session.reader.recent_count
+        self.matches, self.total = (count(filters), count([])) if filters else (self._generation.model.size,) * 2
+
+    def nearest(self, queries: Ints, probed: Probed, size: int, candidates: int) -> Found:
+        """See `Backend`."""
+        selection, shortlist = self.selection(probed, candidates)
+        # Codes are of no use where the shortlist has room for every match.
+        matches, scanned = self._scorer.nearest(selection, size, shortlist if self.matches > candidates else None)
+        items, distances = np.empty((1, size), object), np.full((1, size), np.inf)
+        for place, match in enumerate(matches):
+            items[0, place], distances[0, place] = match, match.distance
+        # Copies of one picture may have crowded others out of the shortlist.
+        most, tail = self._generation.result_window, {match.distance for match in matches[-_TIED_TAIL:]}
+        is_crowded = len(matches) >= _TIED_TAIL and len(tail) == 1 and tail != {0} and candidates < min(scanned, most)
+        return Found(items, distances, np.array([most * is_crowded]))
+
+    def selection(self, probed: Probed, candidates: int) -> tuple[Json, Shortlist]:
+        """Return the query for what a round scans, and how much of that it reranks."""
+        generation, cells = self._generation, np.flatnonzero(probed)
+        self._session.note("engine", 0, (generation.model.tags[cell] for cell in cells))
+        lookup = generation.searchable if probed.all() else generation.in_cells(cells)
+        shortlist = Shortlist(cells, min(candidates, generation.result_window))
+        return restrict([lookup, *self._filters], self._excluded), shortlist
 
 
 def _scripted(query: Json, script: Json) -> Json:

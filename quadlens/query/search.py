@@ -1,8 +1,6 @@
 """A question to a result."""
 
-from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from itertools import islice
 
 from quadlens.errors import InputError
@@ -10,12 +8,10 @@ from quadlens.plugin.columns import blaming
 from quadlens.query import facets
 from quadlens.query.examples import Embeddings, query_vector
 from quadlens.query.paging import Quota, Ranker, ranking
-from quadlens.query.preload import Preloads
 from quadlens.query.question import Question, listed
 from quadlens.query.results import Explanation, Match, Result, Scope
 from quadlens.query.routing import Router
 from quadlens.query.session import Reader, Session, restrict, source_filter, with_keys
-from quadlens.query.snapshot import Snapshot
 from quadlens.query.text import FusedRanker, TextRanker, text_query
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
@@ -24,9 +20,8 @@ from quadlens.schemas.arrays import Json
 class Search:
     """One question, asked of one generation."""
 
-    def __init__(self, reader: Reader, question: Question, embeddings: Embeddings, preloads: Preloads):
+    def __init__(self, reader: Reader, question: Question, embeddings: Embeddings):
         self._reader = reader
-        self._preloads = preloads
         self._generation = reader.generation
         self._question = question
         wanted = None if question.fields is None else listed(question.fields)
@@ -43,9 +38,9 @@ class Search:
         self._left_out = [self._generation.manifest.key(str(id)) for id in listed(question.exclude)]
         if question.is_visual:
             with self._session.stage("embed"):
-                query, examples = query_vector(self._generation, question, embeddings)
+                query, examples = query_vector(self._session, question, embeddings)
             self._left_out += examples
-            self._looks = Router(self._session, query, question.strategy, question.effort, self._snapshot_for)
+            self._looks = Router(self._session, query, question.strategy, question.effort)
 
     def run(self) -> Result:
         """Return the page of hits, and the counts that were asked for."""
@@ -99,13 +94,6 @@ class Search:
             ranker = FusedRanker(self._session, self._looks, text, question.text_weight) if self._words else self._looks
         matches = ranking(ranker, self._filters, self._left_out, self._quotas, question.min_score, self._generation)
         return list(islice(matches, count))
-
-    def _snapshot_for(self, filters: Sequence[Json]) -> Snapshot | None:
-        return self._snapshot if filters == self._filters else None
-
-    @cached_property
-    def _snapshot(self) -> Snapshot | None:
-        return self._preloads.current(self._generation, self._filters)
 
     def _sorted(self, matches: list[Match]) -> list[Match]:
         body = {

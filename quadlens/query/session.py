@@ -2,39 +2,35 @@
 
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from fnmatch import fnmatchcase
-from functools import cached_property, lru_cache
+from typing import Any
 
 import orjson
 from cachetools import TTLCache
 
-from quadlens.plugin.columns import Columns
 from quadlens.plugin.connection import encode
 from quadlens.plugin.generation import Generation
+from quadlens.query.cache.cache import Cache
 from quadlens.query.results import Explanation, Hit, Match, similarity
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 
 _COUNT_SECONDS = 60
-_DEFAULT_SOURCE = {"excludes": [*fields.INTERNAL, fields.THUMBNAIL]}
+DEFAULT_SOURCE = {"excludes": [*fields.INTERNAL, fields.THUMBNAIL]}
 
 
 class Reader:
     """A generation, and what its searches learn and share."""
 
-    def __init__(self, generation: Generation, *, scripts: bool = True):
+    def __init__(self, generation: Generation, cache: Cache, *, scripts: bool = True):
         self.generation = generation
+        self.columns = generation.columns
+        self.cache = cache
         self.scripts = scripts  # False once the cluster has refused one
         self._counts: TTLCache[bytes, int] = TTLCache(1024, _COUNT_SECONDS)
         self._lock = threading.Lock()
-
-    @cached_property
-    def columns(self) -> Columns:
-        """The mapped fields."""
-        return Columns(self.generation.mappings)
 
     def recent_count(self, filters: Sequence[Json]) -> int:
         """Return how many searchable documents pass. It may be a minute old, so it only guides a plan."""
@@ -52,12 +48,12 @@ class Reader:
     def hits(self, matches: Sequence[Match]) -> list[Hit]:
         """Return matches as users see them."""
         generation = self.generation
-        hashed = [match.key for match in matches if fields.is_hashed(match.key)]
-        named = generation.fetch(hashed, {"includes": [fields.ID]})
+        hashed = [match.key for match in matches if match.id is None and fields.is_hashed(match.key)]
+        named = generation.fetch(hashed, {"includes": [fields.ID]}) if hashed else {}
         ids = {key: fields.id_of(key, hit["_source"].get(fields.ROOT, {}).get("id", "")) for key, hit in named.items()}
         hits = []
         for match in matches:
-            id = ids.get(match.key, match.key)
+            id = match.id or ids.get(match.key, match.key)
             fused = match.distance is not None and match.text_score is not None
             looks = similarity(match.distance or 0, generation.manifest.metric) if fused else None
             hits.append(Hit(id, match.score, match.document.get("_source", {}), looks, match.text_score))
@@ -73,19 +69,35 @@ class Session:
     values: list[str] = field(default_factory=list)  # Doc values to fetch with each hit
     explanation: Explanation | None = None
     preference: str = ""
+    began: float = field(default_factory=time.monotonic)  # The cache must hold whatever was visible by then.
+    shards: Json = field(default_factory=dict)  # As the latest reply counted them
+    most_matches: int = 0  # The most documents that any ranking so far has matched
 
     def search(self, body: Json) -> Json:
         """Send a request."""
-        return with_default_source(self._send, body)
+        reply = with_default_source(self._send, body)
+        self.shards = reply["_shards"]
+        self.most_matches = max(self.most_matches, reply["hits"].get("total", {}).get("value", 0))
+        return reply
+
+    def cached_source(self, text: bytes) -> Any:
+        """Return a source from the cache as `search` would give it."""
+        return orjson.loads(text)
+
+    def note(self, scorer: str, candidates: int, tags: Iterable[str] = ()) -> None:
+        """Record a round of ranking for `explain`."""
+        if told := self.explanation:
+            told.scored_by, told.candidates = scorer, told.candidates + candidates
+            told.cells = list(dict.fromkeys([*told.cells, *tags]))
 
     def _send(self, body: Json) -> Json:
         if self.explanation:
             self.explanation.requests.append(orjson.loads(encode(body)))
         return self.reader.generation.search(body, **({"preference": self.preference} if self.preference else {}))
 
-    def returning(self, *values: str) -> Json:
+    def returning(self) -> Json:
         """Return the part of a request that says what a hit holds."""
-        wanted = list(dict.fromkeys([*self.values, *values]))
+        wanted = list(dict.fromkeys(self.values))
         return {"_source": self.source, "docvalue_fields": wanted} if wanted else {"_source": self.source}
 
     @contextmanager
@@ -111,7 +123,7 @@ def with_keys(keys: Sequence[str]) -> Json:
 def source_filter(wanted: Sequence[str] | None) -> Json | bool:
     """Return the `_source` filter for a search's `fields`. None means all but the bulky and internal ones."""
     if wanted is None:
-        return _DEFAULT_SOURCE
+        return DEFAULT_SOURCE
     return {"includes": list(wanted), "excludes": fields.INTERNAL} if wanted else False
 
 
@@ -120,15 +132,10 @@ def with_default_source(send: Callable[[Json], Json], body: Json) -> Json:
 
     The engine takes longer to build a filter than to send ten whole documents, and rounds the numbers that pass it.
     """
-    if body.get("_source") != _DEFAULT_SOURCE:
+    if body.get("_source") != DEFAULT_SOURCE:
         return send(body)
     reply = send(body | {"_source": True})
     for hit in reply.get("hits", {}).get("hits", ()):
         if ours := hit.get("_source", {}).get(fields.ROOT):
-            hit["_source"][fields.ROOT] = {key: value for key, value in ours.items() if _is_shown(key)}
+            hit["_source"][fields.ROOT] = fields.shown(ours)
     return reply
-
-
-@lru_cache
-def _is_shown(key: str) -> bool:
-    return not any(fnmatchcase(f"{fields.ROOT}.{key}", pattern) for pattern in _DEFAULT_SOURCE["excludes"])

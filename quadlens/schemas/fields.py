@@ -3,6 +3,8 @@
 import hashlib
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
+from functools import lru_cache
 from typing import Any
 
 from quadlens.schemas.arrays import Json
@@ -115,6 +117,16 @@ def mapping(generation: str) -> Json:
             "thumbnail": _SOURCE_ONLY,
         },
     }
+
+
+def shown(ours: Json) -> Json:
+    """Return what a hit holds of a `quadlens` object, unless it asks for fields."""
+    return {key: value for key, value in ours.items() if _is_shown(key)}
+
+
+@lru_cache
+def _is_shown(key: str) -> bool:
+    return not any(fnmatchcase(f"{ROOT}.{key}", pattern) for pattern in (*INTERNAL, THUMBNAIL))
 
 
 def fit_of(ours: Json) -> Json:

@@ -8,7 +8,7 @@ from quadlens.errors import InputError, QuadlensError
 from quadlens.schemas.arrays import Json, Metric
 from quadlens.schemas.fields import document_key
 
-FORMAT = 1
+FORMAT = 2
 _NAME = re.compile(r'(?![-_+.])[^\\/*?"<>|,#:\s\x00-\x1f\ud800-\udfff]+')
 _MAX_NAME_BYTES = 200
 
@@ -29,7 +29,7 @@ class Manifest:
     fingerprint: str | None = None
     thumbnails: bool = True
     attached: Json | None = None  # Where pictures come from, in an index that is the user's
-    format: int = FORMAT
+    origin: str | None = None  # What is taken from every vector and query before it is stored or compared
 
     @property
     def aliases(self) -> list[str]:
@@ -56,15 +56,20 @@ class Manifest:
         return id if self.attached else document_key(id)
 
     def to_json(self) -> Json:
-        """Return the object as stored."""
-        return asdict(self)
+        """Return the object as stored. It has format 1 where it can, so that earlier releases go on reading it."""
+        stored = asdict(self)
+        return (
+            stored | {"format": 2}
+            if self.origin
+            else {k: v for k, v in stored.items() if k != "origin"} | {"format": 1}
+        )
 
     @classmethod
     def from_json(cls, stored: Json) -> Self:
         """Read a stored object, refusing a format that this release does not know."""
-        if stored.get("format") != FORMAT:
+        if stored.get("format") not in range(1, FORMAT + 1):
             raise QuadlensError(
-                f"The collection has format {stored.get('format')} and this release reads format {FORMAT}. "
+                f"The collection has format {stored.get('format')} and this release reads up to format {FORMAT}. "
                 "Upgrade quadlens."
             )
         return cls(**{field.name: stored[field.name] for field in fields(cls) if field.name in stored})

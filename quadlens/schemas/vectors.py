@@ -20,6 +20,7 @@ from quadlens.schemas.arrays import Bytes, Floats, Metric
 MAX_LEVEL = 27_000
 MAX_DIMENSION = 65_536
 MAX_VALUE = 1e15
+_FAR_FROM_ZERO = 16
 
 
 def check(vectors: NDArray[Any], metric: Metric, *, first_row: int | None = None) -> None:
@@ -61,10 +62,22 @@ def numbers(values: object, name: str) -> NDArray[Any]:
     return array
 
 
-def comparable(vectors: NDArray[Any], metric: Metric) -> Floats:
+def choose_origin(sample: NDArray[Any], metric: Metric) -> str | None:
+    """Return, in Base64, the point to measure vectors from if they are so far from zero that 16 bits blur them."""
+    centre = np.median(sample, axis=0).astype("<f4")
+    spread = np.median(np.abs(sample - centre).max(axis=1))
+    return to_base64(centre[None])[0] if metric == "l2" and np.abs(centre).max() > _FAR_FROM_ZERO * spread > 0 else None
+
+
+def origin_of(origin: str | None) -> NDArray[np.float64]:
+    """Return the point that `choose_origin` chose, or zero."""
+    return from_base64([origin]).view("<f4")[0].astype(np.float64) if origin else np.zeros(1)
+
+
+def comparable(vectors: NDArray[Any], metric: Metric, origin: str | None = None) -> Floats:
     """Return `(n, d)` float32 vectors whose Euclidean distances rank as the metric does."""
     if metric == "l2":
-        return np.asarray(vectors, np.float32)
+        return np.asarray(vectors if origin is None else vectors - origin_of(origin), np.float32)
     wide = np.asarray(vectors, np.float64)
     lengths = np.sqrt(np.einsum("nd,nd->n", wide, wide))
     return np.asarray(wide / np.maximum(lengths, 1e-300)[:, None], np.float32)

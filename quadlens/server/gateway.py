@@ -1,6 +1,7 @@
 """The collections that a server offers, each opened with its caller's credentials."""
 
 import threading
+from collections.abc import Iterator
 from contextlib import suppress
 
 from cachetools import LRUCache
@@ -9,6 +10,8 @@ from starlette.requests import Request
 from quadlens.collection import Collection
 from quadlens.errors import EngineError, InputError, NotFound
 from quadlens.plugin.connection import Engine
+from quadlens.plugin.index import Index
+from quadlens.plugin.models import find_manifest
 from quadlens.plugin.paths import path
 from quadlens.schemas import fields
 from quadlens.server.callers import OWNER, Caller, identify
@@ -66,16 +69,7 @@ class Gateway:
     def names(self, request: Request | None) -> list[str]:
         """Return the collections that this caller can search."""
         self._admitted(request)
-        if self.only:
-            candidates = {self.only}
-        else:
-            ours = f"*.mappings._meta.{fields.ROOT}"
-            wanted = {"filter_path": f"{ours}.collection,{ours}.attached.aliases"}
-            indices = self.engine(request).request("GET", "/_mapping", params=wanted)
-            stored = (index["mappings"]["_meta"][fields.ROOT] for index in indices.values())
-            candidates = {
-                name for one in stored for name in one.get("attached", {}).get("aliases") or [one["collection"]]
-            }
+        candidates = {self.only} if self.only else set(_names_in(self.engine(request)))
         names = []
         for name in sorted(candidates):
             try:
@@ -120,3 +114,12 @@ class Gateway:
                 raise
             return error.status in (401, 403)
         return False
+
+
+def _names_in(engine: Engine) -> Iterator[str]:
+    """Yield the names under which the indices that have quadlens's fields are served."""
+    ours = {"filter_path": f"*.mappings.properties.{fields.ROOT}.properties.vector.type"}
+    for index in engine.request("GET", "/_mapping", params=ours):
+        with suppress(NotFound):  # A refit has just removed it.
+            if manifest := find_manifest(Index.open(engine, index)):
+                yield from manifest.aliases or [manifest.collection]

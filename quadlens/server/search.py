@@ -2,10 +2,12 @@
 
 import time
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import partial
 from itertools import islice
 from typing import Any
+
+import msgspec
 
 from quadlens.collection import Collection
 from quadlens.errors import EngineError, InputError
@@ -55,18 +57,11 @@ def answer(collection: Collection, embeddings: Embeddings, body: Json, parameter
     return reply
 
 
-@dataclass
-class _Tally(Session):
-    """A session that keeps what a reply needs besides hits."""
+class _Verbatim(Session):
+    """A session whose sources keep the spelling of their numbers."""
 
-    shards: Json = field(default_factory=dict)
-    most_matches: int = 0
-
-    def search(self, body: Json) -> Json:
-        reply = super().search(body)
-        self.shards = reply["_shards"]
-        self.most_matches = max(self.most_matches, reply["hits"]["total"]["value"])
-        return reply
+    def cached_source(self, text: bytes) -> Any:
+        return msgspec.Raw(text)
 
     def _send(self, body: Json) -> Json:
         generation = self.reader.generation
@@ -78,10 +73,10 @@ class _Tally(Session):
 class _Ranking:
     """A clause's matches, best first. Ids with exact scores are all that the engine needs to do the rest."""
 
-    def __init__(self, session: _Tally, embeddings: Embeddings, clause: Clause, context: Context):
+    def __init__(self, session: _Verbatim, embeddings: Embeddings, clause: Clause, context: Context):
         self._session, self._filters = session, context.filters
         generation, question = session.reader.generation, clause.question
-        query, examples = query_vector(generation, question, embeddings)
+        query, examples = query_vector(session, question, embeddings)
         # An example is no result. Whoever shuts out its like means the example too.
         self._left_out = [] if context.negated else examples
         router = Router(session, query, question.strategy, question.effort)
@@ -127,15 +122,13 @@ class _Search:
 
     def _from_ranking(self, clause: Clause, context: Context, k: int) -> Json:
         """Answer with the hits that ranking returns, and rank no further than the page."""
-        session = _Tally(self._reader, self._body["_source"])
+        session = _Verbatim(self._reader, self._body["_source"])
         ranked = _Ranking(session, self._embeddings, clause, context)
         # Only ranking to the end shows how many reach a least score.
         wanted = min(self._from + self._size, k) if clause.question.min_score is None else k
         matches = ranked.take(wanted)
         total = ranked.length(k) if len(matches) == wanted < k else len(matches)
         hits = [{**match.document, "_score": clause.score(match)} for match in self._page(matches)]
-        for hit in hits:
-            hit.pop("fields", None)  # Asked for by the router
         found = {"total": {"value": total, "relation": "eq"}, "max_score": self._best(clause, matches), "hits": hits}
         if self._body.get("track_total_hits") is False:
             del found["total"]
@@ -147,7 +140,7 @@ class _Search:
         Left to sort all `k`, the engine would move up a match that the first band missed, and paging
         would then repeat a hit when only some pages ask for aggregations.
         """
-        matches = _Ranking(_Tally(self._reader, False), self._embeddings, clause, context).take(k)
+        matches = _Ranking(_Verbatim(self._reader, False), self._embeddings, clause, context).take(k)
         query = rewrite(self._body["query"], lambda *_: clause.resolved(matches, scoring=True), context)
         page = with_keys([match.key for match in self._page(matches)])
         reply = self._send({"query": query, "post_filter": page, "from": 0})
@@ -164,7 +157,7 @@ class _Search:
         clause = Clause.parse(given)
         # The same set for every page, as other clauses' scores would shuffle a growing one.
         k = clause.size(min(self._size, MAX_DEPTH))
-        matches = _Ranking(_Tally(self._reader, False), self._embeddings, clause, context).take(k)
+        matches = _Ranking(_Verbatim(self._reader, False), self._embeddings, clause, context).take(k)
         if context.negated and clause.k is None and clause.question.min_score is not None and len(matches) == k:
             raise InputError(f"[{NAME}] can shut out fewer than {k} documents. Raise its [min_score], or set [k].")
         return clause.resolved(matches, scoring=context.scoring)

@@ -81,6 +81,25 @@ def test_a_reader_preloads(filled):
     assert collection.search(like="7", explain=True).explain.scored_by == "memory"
 
 
+def test_the_cache_is_lost_with_the_right_to_read_and_never_shared(filled):
+    def grant(*privileges):
+        role = {"indices": [{"names": [filled.name, f"quadlens.{filled.name}.*"], "privileges": privileges}]}
+        admin.request("PUT", f"/_security/role/{filled.name}", role)
+
+    admin, password = filled.admin.engine, secrets.token_hex(8)
+    grant("read", "view_index_metadata", "monitor")
+    admin.request("PUT", f"/_security/user/{filled.name}", {"password": password, "roles": [filled.name]})
+    login = connect(filled.node.url, basic_auth=(filled.name, password), ca_certs=filled.node.ca_certs)
+    filled.admin.preload()
+    reader, admins_own = Collection(filled.name, login), filled.admin.status()["cache_bytes"]
+    reader.preload()
+    assert reader.status()["cache_bytes"] == 2 * admins_own
+    assert {reader.search(like="7", explain=True).explain.scored_by for _ in range(3)} == {"memory"}
+    grant("view_index_metadata", "monitor")
+    with pytest.raises(EngineError, match=EXPLAINED):
+        reader.search(like="7")
+
+
 def test_a_reader_searches_in_batches_and_serves(filled):
     reader = filled.collection("reader")
     assert [ids(result) for result in reader.search_many(VECTORS[:3], k=1)] == [["0"], ["1"], ["2"]]

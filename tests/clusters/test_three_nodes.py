@@ -16,6 +16,7 @@ from quadlens.plugin.local import account
 from tests import engines
 from tests.clusters.taps import tapped
 from tests.indexer.rig import LONG, assert_holds, assert_mirrors, counts, documents, fill, indices
+from tests.query.freshness import check_freshness
 from tests.samples import Palette, clustered, cosines, ids
 
 # So few are searched exactly, so any difference from brute force is a fault.
@@ -128,6 +129,10 @@ def crash(nodes, cluster, tmp_path_factory):
     return Crash(folder, indexing, refitting, searching, generation)
 
 
+def test_the_cache_is_as_fresh_as_three_nodes_and_then_two(request, cluster):
+    check_freshness("followed", cluster, steps=8, mishaps=[lambda: request.getfixturevalue("crash")])
+
+
 def test_indexing_carries_on_and_loses_no_picture(crash, cluster):
     assert cluster.request("GET", "/_cluster/health")["number_of_nodes"] == 2
     assert counts(crash.indexing.result()) == (180, 0, 20, 0)
@@ -163,6 +168,9 @@ def test_a_restored_snapshot_is_the_same_collection(cluster, snapshots, monkeypa
     chosen, wait = {"indices": "quadlens.saved.*", "include_global_state": False}, {"wait_for_completion": True}
     cluster.request("PUT", "/_snapshot/backups", {"type": "fs", "settings": {"location": str(snapshots / "backups")}})
     cluster.request("PUT", "/_snapshot/backups/one", chosen, params=wait)
+    watcher = Collection("saved", cluster)
+    collection.delete(TRUTH[0][0])
+    watcher.preload()
     collection.drop()
     with pytest.raises(NotFound):
         collection.search(vector=QUERIES[0])
@@ -173,6 +181,7 @@ def test_a_restored_snapshot_is_the_same_collection(cluster, snapshots, monkeypa
     monkeypatch.setattr(models, "_in_use", {})
     restored = Collection("saved", cluster)
     assert documents(restored) == before
+    assert ids(watcher.search(vector=QUERIES[0])) == TRUTH[0]
     assert list(map(ids, WAYS["search"]("saved", cluster))) == TRUTH
     assert counts(restored.add_vectors(VECTORS)) == (0, 0, len(VECTORS), 0)
 

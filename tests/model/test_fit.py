@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -9,6 +11,7 @@ from quadlens.model import quadtree
 from quadlens.model.exact import Rows, exact_neighbours
 from quadlens.model.fitted import Model
 from quadlens.model.training import fit
+from quadlens.query.rank import Plan
 from quadlens.schemas import vectors
 from tests.samples import clustered
 
@@ -49,14 +52,17 @@ def test_the_map_keeps_neighbouring_landmarks_together(model):
 def test_a_saved_model_encodes_and_routes_as_before(model, rows):
     loaded = Model.from_bytes(model.to_bytes(), "cosine")
     np.testing.assert_array_equal(loaded.encode(rows[:50]).codes, model.encode(rows[:50]).codes)
-    np.testing.assert_array_equal(loaded.route(rows[:50], 10, 1), model.route(rows[:50], 10, 1))
+    np.testing.assert_array_equal(probed(loaded, rows[:50]), probed(model, rows[:50]))
+
+
+def probed(model, queries):
+    return Plan(model, model.codec.probes(queries), SimpleNamespace(matches=1, total=1), 10, 1).probed
 
 
 def test_a_batch_is_routed_as_its_queries_are_one_by_one(model, rows):
-    asking, cells = model.route(rows[:20], 10, 1)
-    for row, query in enumerate(rows[:20]):
-        probe = model.codec.probe(query)
-        assert set(cells[asking == row]) == set(model.cells(probe, model.reach(probe).share(10)))
+    alone = np.vstack([probed(model, rows[row : row + 1]) for row in range(20)])
+    np.testing.assert_array_equal(probed(model, rows[:20]), alone)
+    assert 0 < alone.mean() < 0.3
 
 
 def test_exact_neighbours_agree_with_scipy_far_from_the_origin():

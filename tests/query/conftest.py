@@ -16,7 +16,7 @@ def scripts(request):
 
 @pytest.fixture(scope="session")
 def reopen(engine, scripts):
-    return lambda collection, **options: Collection(collection.name, engine, scripts=scripts, **options)
+    return lambda collection, **options: Collection(collection.name, engine, scripts=scripts, cache=False, **options)
 
 
 @pytest.fixture
@@ -27,4 +27,4 @@ def store(shop, reopen):
 
 @pytest.fixture(scope="session")
 def sharded_shop(new_collection):
-    return Shop.build(new_collection(), shards=5)
+    return Shop.build(new_collection(cache=False), shards=5)

@@ -20,16 +20,17 @@ def test_search_many_gives_each_row_its_neighbours(store, count, filter):
             assert hit.source["row"] == int(hit.id)
 
 
-def test_search_many_reads_each_document_at_most_once(shop, monkeypatch):
-    def counted(*arguments):
-        for block in blocks(*arguments):
-            read.extend(block.ids)
-            yield block
+def test_search_many_reads_each_document_once_and_with_no_cache_keeps_none(shop, monkeypatch):
+    def counted(*arguments, **options):
+        for hits in scan(*arguments, **options):
+            read.extend(hit["_id"] for hit in hits)
+            yield hits
 
-    read, blocks = [], Generation.blocks
-    monkeypatch.setattr(Generation, "blocks", counted)
+    read, scan = [], Generation.scan
+    monkeypatch.setattr(Generation, "scan", counted)
     shop.collection.search_many(shop.queries)
     assert 1000 < len(read) == len(set(read))
+    assert shop.collection.status()["cache"] == "off"
 
 
 def test_quality_on_a_worked_case():

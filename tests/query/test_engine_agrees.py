@@ -10,6 +10,7 @@ import pytest
 from quadlens.model import quadtree
 from quadlens.plugin import scripts
 from quadlens.plugin.generation import Generation
+from quadlens.plugin.index import Index
 from tests.samples import clustered, ids
 
 
@@ -29,7 +30,7 @@ def decode(codec, stored):
 @pytest.mark.parametrize(("tolerance", "error"), [(1e-9, 0.002), (scripts._TOLERANCE, 0.2)])
 def test_painless_adc_is_the_distance_to_the_decoded_vector(shop, engine, painless, monkeypatch, tolerance, error):
     monkeypatch.setattr(scripts, "_TOLERANCE", tolerance)
-    generation = Generation.open(engine, shop.collection.name)
+    generation = Generation.of(Index.open(engine, shop.collection.name))
     codec, query = generation.model.codec, shop.queries[0]
     probe = codec.probe(query / np.linalg.norm(query))
     cells = probe.order[:25]

@@ -274,7 +274,7 @@ def _numbers(manifest: Manifest | None, options: Options) -> Numbers:
         if getattr(options, name):
             raise InputError(f"--{name.replace('_', '-')} goes with --image-field, not with --vector-field.")
     if manifest is None:
-        return Numbers(options.metric or "cosine", None)
+        return Numbers(options.metric or "cosine")
     if options.metric not in (None, manifest.metric):
         raise InputError(f"The index uses the {manifest.metric} metric. To change that, run `attach --undo` first.")
-    return Numbers(manifest.metric, manifest.dimension)
+    return Numbers(manifest.metric, manifest)

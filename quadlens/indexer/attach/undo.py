@@ -19,6 +19,7 @@ def detach(target: Attached) -> int:
     if not has_models and not fields.mapped_generations(index.mappings):
         raise NotFound(f"quadlens is not attached to {target.given_name!r}, so there is nothing to undo.")
     target.check(index)
+    target.has_removed = True
     with Lease(target.ledger):
         template.discard(target.ledger)
         index.refresh()

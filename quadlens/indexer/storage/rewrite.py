@@ -40,6 +40,7 @@ def rewrite(target: Target, addresses: Sequence[Address], revise: Revise, *, exp
         contents = ((old.ours.get("content", ""), new) for old, new in changes)
         target.released.update(content for content, new in contents if content.encode() not in new)
         pending = {}
+        target.has_removed |= any(not new for _, new in changes)
         for place, error in bulk.send(target.engine, target.name, items, is_alias=target.is_alias).items():
             if _is_about_values(error):
                 refused[changes[place][0].address] = str(error)

@@ -44,6 +44,7 @@ class Target(ABC):
         self.name = name
         self.custom = custom
         self.ledger = Ledger(self.engine, name)
+        self.has_removed = False
         self.released: set[str] = set()  # The content hashes of pictures that documents have ceased to show
 
     @abstractmethod

@@ -1,5 +1,6 @@
 """The documents whose vectors are near another's. This part knows nothing of pictures."""
 
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +10,7 @@ from quadlens.model.pairs import NeighbourGraph, neighbour_graph
 from quadlens.plugin.columns import blaming
 from quadlens.plugin.spool import spooled
 from quadlens.progress import progress
-from quadlens.query.preload import Preloads
+from quadlens.query.cache.snapshot import Snapshot
 from quadlens.query.session import Reader
 from quadlens.schemas.arrays import Floats, Json
 
@@ -24,15 +25,15 @@ class Candidates:
 
 
 @contextmanager
-def candidates(reader: Reader, preloads: Preloads, filters: Sequence[Json], limit: float) -> Iterator[Candidates]:
+def candidates(reader: Reader, filters: Sequence[Json], limit: float) -> Iterator[Candidates]:
     """Read every vector that passes the filters, and link those within a squared distance."""
     generation = reader.generation
     ids: list[str] = []
 
     def blocks() -> Iterator[Floats]:
         with progress("Reading", reader.recent_count(filters), "vectors") as advance:
-            snapshot = preloads.current(generation, filters)
-            for names, vectors in snapshot.named_vectors() if snapshot else generation.named_vectors(filters):
+            cached = reader.cache.lend(generation, filters, time.monotonic(), Snapshot.named_vectors)
+            for names, vectors in cached or generation.named_vectors(filters):
                 ids.extend(names)
                 advance(len(names))
                 yield vectors

@@ -13,7 +13,6 @@ from quadlens.progress import log, progress
 from quadlens.query.duplicates.candidates import Candidates, candidates
 from quadlens.query.duplicates.files import File, Judge, read_files, spare_bytes
 from quadlens.query.duplicates.grouping import Mismatch, gather
-from quadlens.query.preload import Preloads
 from quadlens.query.question import Filters
 from quadlens.query.results import Hit, similarity
 from quadlens.query.session import Reader
@@ -44,7 +43,6 @@ class Group(list[Hit]):
 
 def find_duplicates(
     reader: Reader,
-    preloads: Preloads,
     folders: Mapping[str, Path],
     root: Path | None,
     *,
@@ -55,12 +53,12 @@ def find_duplicates(
 ) -> list[Group]:
     """Return the groups, largest first. Pictures are compared unless `min_score` is given without `verify`."""
     generation, manifest = reader.generation, reader.generation.manifest
-    if root and not manifest.attached:
+    if root and not manifest.field:
         raise InputError(f"--root goes with an attached index. {manifest.collection!r} knows where its folders are.")
     has_pictures, limit = manifest.embedder is not None, _limit(generation, min_score)
     judge = Judge(recipe_of(manifest).channels) if verify or (has_pictures and min_score is None) else None
 
-    with candidates(reader, preloads, reader.columns.filters(filter), limit) as found:
+    with candidates(reader, reader.columns.filters(filter), limit) as found:
         ids, vectors = found.ids, found.vectors
         files = _files(generation, found, folders, root) if has_pictures else {}
 

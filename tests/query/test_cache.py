@@ -1,18 +1,19 @@
+import os
 import time
 from types import SimpleNamespace
 
 import numpy as np
 import psutil
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from quadlens import Collection, InputError
+from quadlens.home import home
 from quadlens.indexer.storage import bulk
-from quadlens.model.shelves import Shelves
 from quadlens.plugin import stamps
+from quadlens.plugin.connection import Engine
 from quadlens.plugin.generation import Generation
-from quadlens.query import preload
+from quadlens.query.cache import freshness, keeper
+from tests.query.freshness import check_freshness
 from tests.samples import clustered, cosines, ids, recall
 
 FILTERS = {None: bool, "kind:bag": lambda row: row["kind"] == "Bag", "product:p7": lambda row: row["product"] == "p7"}
@@ -49,21 +50,6 @@ def caught_up(collection, **question):
     pytest.fail("The preloaded vectors never caught up.")
 
 
-@settings(derandomize=True, deadline=None, max_examples=60)
-@given(st.integers(0, 300), st.integers(1, 40), st.integers(1, 30), st.sampled_from([0, 1000]), st.integers(0, 99))
-def test_shelves_find_what_brute_force_does(size, cell_count, count, offset, seed):
-    random = np.random.default_rng(seed)
-    query, *rest = random.normal(offset, 1, (size + 1, 8)).astype(np.float32)
-    vectors, cells = np.array(rest, np.float32).reshape(size, 8), np.sort(random.integers(cell_count, size=size))
-    chosen = random.permutation(cell_count)[: random.integers(cell_count) + 1]
-    shelves = Shelves(vectors, cells, cell_count, np.full(8, offset, np.float32))
-    rows, distances, scanned = shelves.nearest(query, chosen, count)
-    truth = np.where(np.isin(cells, chosen), ((vectors.astype(float) - query) ** 2).sum(axis=1), np.inf)
-    assert scanned == np.isfinite(truth).sum()
-    assert rows.tolist() == truth.argsort()[: min(count, scanned)].tolist()
-    assert distances == pytest.approx(truth[rows], rel=1e-5)
-
-
 @pytest.mark.parametrize("filter", FILTERS)
 def test_hits_come_from_memory_and_match_brute_force(preloaded, sharded_shop, filter):
     shop, queries = sharded_shop, sharded_shop.queries[:60]
@@ -94,7 +80,7 @@ def test_pages_groups_and_text_are_as_without(preloaded, sharded_shop):
 
 def test_batches_and_duplicates_read_no_vectors(preloaded, sharded_shop, monkeypatch):
     expected = sharded_shop.collection.duplicates(min_score=0.98)
-    monkeypatch.setattr(Generation, "blocks", None)
+    monkeypatch.setattr(Generation, "scan", None)
     assert preloaded.duplicates(min_score=0.98) == expected != []
     assert len(preloaded.search_many(sharded_shop.queries, filter="kind:bag")) == len(sharded_shop.queries)
 
@@ -114,17 +100,21 @@ def test_another_clients_writes_show_at_once(pair):
     assert caught_up(reader, vector=query)[:9] == before[1:]
 
 
-def test_catching_up_reads_only_the_cells_that_changed(pair, monkeypatch):
-    def counted(*arguments):
-        for block in blocks(*arguments):
-            read.extend(block.cells)
-            yield block
+def test_catching_up_reads_only_what_changed(pair, monkeypatch):
+    def counted(*arguments, **options):
+        for hits in scan(*arguments, **options):
+            read.extend(hits)
+            yield hits
 
-    (writer, reader), read, blocks = pair, [], Generation.blocks
-    writer.add_vectors(clustered(1, seed=5)[0])
-    monkeypatch.setattr(Generation, "blocks", counted)
-    assert reader.preload() == 801
-    assert len(set(read)) == 1
+    (writer, reader), read, scan = pair, [], Generation.scan
+    writer.add_vectors(clustered(2, seed=5)[0], ids=["0", "new"])
+    with monkeypatch.context() as patch:
+        patch.setattr(Generation, "scan", counted)
+        assert (reader.preload(), len(read)) == (801, 2)
+    writer.delete("1")
+    monkeypatch.setattr(Generation, "scan", counted)
+    assert reader.preload() == 800
+    assert len(read) < 40, "the versions of one cell"
 
 
 def test_a_document_leaves_a_filter_by_an_update_in_the_engine(pair, engine):
@@ -199,18 +189,20 @@ def test_a_rename_across_shards_is_noticed(engine, new_collection):
     assert caught_up(collection, vector=clustered(1)[0]) == [new]
 
 
-def test_max_age_hides_only_other_clients_writes_and_only_so_long(pair, monkeypatch):
+def test_max_age_hides_only_other_clients_writes_and_only_so_long(pair):
     (writer, reader), query = pair, clustered(1, seed=5)[0]
     reader.preload(max_age=1000)
     before = caught_up(reader, vector=query)
     writer.delete(before[0])
     assert caught_up(reader, vector=query) == before
-    assert ids(reader.search(vector=query, effort=100))[:9] == before[1:], "a source cannot be fetched"
+    assert ids(reader.search(vector=query, effort=100, fields="shelf"))[:9] == before[1:], "it cannot be fetched"
     reader.delete(before[1])
     assert caught_up(reader, vector=query)[:8] == before[2:]
     writer.delete(before[2])
-    monkeypatch.setattr(preload, "time", SimpleNamespace(monotonic=lambda: time.monotonic() + 1001))
-    assert caught_up(reader, vector=query)[:7] == before[3:]
+    assert reader.preload(max_age=0.05) == 797
+    writer.delete(before[3])
+    time.sleep(0.05)
+    assert caught_up(reader, vector=query)[:6] == before[4:]
 
 
 def test_a_deleted_hit_keeps_its_long_id_and_shortens_no_batch(pair):
@@ -220,7 +212,7 @@ def test_a_deleted_hit_keeps_its_long_id_and_shortens_no_batch(pair):
     before = caught_up(reader, vector=query, filter="shelf:1")
     writer.delete(id)
     assert ids(reader.search(vector=query, filter="shelf:1", fields=[]))[0] == id
-    (found,) = map(ids, reader.search_many(query, filter="shelf:1"))
+    (found,) = map(ids, reader.search_many(query, filter="shelf:1", fields="shelf"))
     assert (found[:9], len(found)) == (before[1:], 10)
 
 
@@ -231,16 +223,145 @@ def test_unloading_hands_searches_back(pair):
 
 
 def test_refusals(shop, engine, monkeypatch):
-    collection = Collection(shop.collection.name, engine)
+    collection = Collection(shop.collection.name, engine, cache=False)
     with pytest.raises(InputError, match="no field 'colour'"):
         collection.preload("colour:red")
     for max_age in (-1, None):
         with pytest.raises(InputError, match=f"max_age is {max_age}"):
             collection.preload(max_age=max_age)
-    with pytest.raises(InputError, match="looks up another document"):
-        collection.preload({"bool": {"filter": [{"terms": {"kind": {"index": "lists", "id": "1", "path": "kinds"}}}]}})
     assert collection.preload("price:<0") == 0
     assert collection.search(like="0", filter={"price:<0"}).hits == []
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=1_000_000))
     with pytest.raises(InputError, match=r"6,000 vectors.*Preload a filter"):
         collection.preload()
+
+
+def scorer(collection, **question):
+    return collection.search(**question, explain=True).explain.scored_by
+
+
+def in_files(text):
+    return any(text.encode() in file.read_bytes() for file in (home() / "cache").glob("*/sources"))
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def test_it_starts_once_it_pays_and_the_next_process_reads_nothing(pair, engine, monkeypatch):
+    writer, _ = pair
+    writer.delete("0")  # Which removes the files
+    first, query = Collection(writer.name, engine), clustered(1, seed=5)[0]
+    assert "memory" not in {scorer(first, vector=query) for _ in range(49)}
+    assert (first.status()["cache"], first.status()["cache_bytes"]) == ("cold", 0)
+    expected = caught_up(first, vector=query)
+    assert first.status()["cache"] == "warm"
+    assert (home() / "cache").stat().st_mode & 0o077 == 0
+    monkeypatch.setattr(Generation, "scan", None)
+    assert caught_up(Collection(writer.name, engine), vector=query) == expected
+
+
+@pytest.mark.parametrize(("setting", "state"), [("off", "off"), ("0.1m", "too large")])
+def test_it_keeps_within_its_budget(new_collection, monkeypatch, setting, state):
+    monkeypatch.setenv("QUADLENS_CACHE", setting)
+    collection = new_collection()
+    collection.add_vectors(clustered(400)[0])
+    assert "memory" not in {scorer(collection, like="0") for _ in range(40)}
+    eventually(lambda: collection.status()["cache"] == state)
+    assert collection.status()["cache_bytes"] == 0
+
+
+def test_sources_that_do_not_fit_are_fetched(new_collection, monkeypatch):
+    monkeypatch.setenv("QUADLENS_CACHE", "0.1m")
+    collection = new_collection()
+    collection.add_vectors(clustered(100)[0], metadata=[{"text": f"wordy {row} " * 150} for row in range(100)])
+    eventually(lambda: scorer(collection, like="0") == "memory")
+    assert not in_files("wordy")
+    assert all(hit.source["text"].startswith(f"wordy {hit.id} ") for hit in collection.search(like="0").hits)
+
+
+def test_what_is_deleted_leaves_the_files(new_collection, engine, monkeypatch):
+    monkeypatch.setattr(keeper, "ERASE_SECONDS", 0)
+    monkeypatch.setattr(keeper, "_ERASE_DUTY", 0)
+    collection = new_collection()
+    collection.add_vectors(clustered(60)[0], metadata=[{"note": f"secret-{row:02}"} for row in range(60)])
+    collection.preload()
+    assert in_files("secret-07")
+    engine.request("DELETE", f"/{collection.name}/_doc/7?refresh=true")
+    caught_up(collection, like="0")
+    eventually(lambda: collection.status()["cache_bytes"] and in_files("secret-08") and not in_files("secret-07"))
+    collection.drop()
+    assert not in_files("secret-08")
+
+
+def test_a_repeated_filter_is_remembered_through_writes_and_a_moving_one_never(pair, engine):
+    writer, reader = pair
+    first, *rest = caught_up(reader, like="0", filter="shelf:1")
+    engine.request("POST", f"/{writer.name}/_update/{first}?refresh=true", {"doc": {"shelf": 0}})
+    writer.add_vectors(clustered(800)[0][:1], ids=["twin"], metadata=[{"shelf": 1}])
+    assert caught_up(reader, like="0", filter="shelf:1") == ["twin", *rest]
+
+    generation = reader.read(lambda reader: reader.generation)
+    lookup = {"terms": {"shelf": {"index": "lists", "id": "1", "path": "shelves"}}}
+    for moving in (lookup, {"range": {"at": {"gt": "now-1h"}}}, {"script": {"script": "true"}}):
+        assert not freshness.is_timeless(generation, [{"bool": {"must_not": [moving]}}])
+
+
+def test_filters_that_differ_only_in_an_option_are_not_mixed_up(new_collection):
+    collection, vectors = new_collection(), clustered(40)[0]
+    collection.add_vectors(vectors, metadata=[{"a": "xy"[row % 2], "b": "yx"[row % 2]} for row in range(40)])
+    by_a, by_b = ({"query_string": {"query": "x", "default_field": field}} for field in "ab")
+    collection.preload(by_a, max_age=60)
+    assert scorer(collection, vector=vectors[0], filter=by_a) == "memory"
+    assert {hit.source["b"] for hit in collection.search(vector=vectors[0], filter=by_b).hits} == {"x"}
+
+
+def test_a_write_to_a_shard_that_has_stopped_refreshing_is_seen(pair, engine, monkeypatch):
+    monkeypatch.setattr(freshness, "_STAMP_SECONDS", 1000)  # Only the statistics can tell.
+    writer, reader = pair
+    engine.request("PUT", f"/{writer.name}/_settings", {"index.search.idle.after": "0s"})
+    reader.preload()
+    for _ in range(3):
+        first, *rest = caught_up(reader, like="0")
+    engine.request("DELETE", f"/{writer.name}/_doc/{first}")
+    time.sleep(1.5)  # A refresh is due, and is put off until somebody searches.
+    assert ids(reader.search(like="0", effort=100))[:9] == rest
+
+
+def test_a_warm_search_is_one_request(pair, monkeypatch):
+    def begin(engine, method, target, *rest):
+        sent.append(target)
+        return original(engine, method, target, *rest)
+
+    monkeypatch.setattr(freshness, "_STAMP_SECONDS", 1000)
+    monkeypatch.setattr("quadlens.plugin.generation.RECHECK_SECONDS", 1000)
+    (_, reader), sent, original = pair, [], Engine.begin
+    caught_up(reader, like="0")
+    monkeypatch.setattr(Engine, "begin", begin)
+    monkeypatch.setattr(Engine, "request", None)
+    assert reader.search(like="0").hits[0].source["shelf"] in (0, 1)
+    assert len(sent) <= 2, "the second only if the engine's own refresh fell in between"
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+def test_a_forked_worker_follows_by_itself(pair):
+    (writer, reader), query = pair, clustered(1, seed=5)[0]
+    before = caught_up(reader, vector=query)
+    writer.delete(before[0])
+    if (child := os.fork()) == 0:
+        is_right = False
+        try:
+            is_right = caught_up(reader, vector=query)[:9] == before[1:]
+        finally:
+            os._exit(not is_right)
+    assert caught_up(reader, vector=query)[:9] == before[1:]
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@pytest.mark.parametrize("by_statistics", [True, False])
+def test_any_series_of_changes_shows_at_once(new_collection, engine, monkeypatch, by_statistics):
+    monkeypatch.setattr(freshness, "_STAMP_SECONDS", 1000 * by_statistics)
+    check_freshness(new_collection().name, engine, steps=10)

@@ -1,0 +1,90 @@
+"""The one way in which vectors are ranked: plan the cells to probe, take candidates by their codes, rerank exactly."""
+
+import math
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from quadlens.model.codec import Probes
+from quadlens.model.fitted import Model
+from quadlens.schemas.arrays import Floats, Ints
+
+type Probed = NDArray[np.bool_]  # (queries, cells)
+
+_GROWTH = 4
+# Another round is worth its cost only for this many times the cells.
+_WORTHWHILE = 1.25
+
+
+class Found(NamedTuple):
+    """For each query, a back end's own names for the nearest documents and their squared distances, nearest first."""
+
+    items: NDArray[Any]
+    distances: Floats  # An empty place is infinitely far.
+    more_candidates: Ints  # How many to rerank instead, where those taken may have missed a hit; else 0
+
+
+class Backend(Protocol):
+    """Where some queries' candidates are scanned: the engine, or the cache."""
+
+    matches: int  # About how many documents pass the filters
+    total: int  # And how many there are
+    whole_below: float  # With fewer matches than this many times a query's usual scan, it is quicker to scan all.
+
+    def nearest(self, queries: Ints, probed: Probed, size: int, candidates: int) -> Found:
+        """Return the `size` nearest matches in the probed cells, after reranking so many `candidates`."""
+
+
+class Plan:
+    """How far each query reaches. It probes the cells whose term is at most its limit."""
+
+    def __init__(self, model: Model, probes: Probes, backend: Backend, depth: int, effort: float):
+        self._model, self._probes, self._depth, self._effort = model, probes, depth, effort
+        self._shares = effort * model.shares(probes, depth)
+        if backend.matches < backend.total:
+            is_few = backend.matches <= backend.whole_below * self._shares * backend.total
+            # Under a filter that passes one in ten, the nearest 10 lie among the nearest 100.
+            self._shares = effort * model.shares(probes, depth * backend.total / max(backend.matches, 1)) + is_few
+        expected = probes.expected_distances()
+        self._limits = np.maximum(model.holding(probes.cell_terms, self._shares), probes.reaching(expected, effort))
+        self.probed: Probed = probes.cell_terms <= self._limits[:, None]
+        self.candidates = self._candidates(expected)
+
+    def widen(self, queries: Ints, found: Found) -> Ints:
+        """Reach further for the queries whose hits are too few or too far for what was probed, and return those."""
+        probes, last = self._probes, np.zeros(len(self._limits))
+        last[queries] = found.distances[:, -1]
+        is_short = np.isinf(last)
+        last[is_short] = 0
+        limits = probes.reaching(last, self._effort)
+        if is_short.any():
+            self._shares[is_short] *= _GROWTH
+            limits[is_short] = self._model.holding(probes.cell_terms[is_short], self._shares[is_short])
+        elif not ((limits > self._limits).any() or found.more_candidates.any()):
+            return queries[:0]
+        limits = np.maximum(limits, self._limits)[queries]
+        wider, before = probes.cell_terms[queries] <= limits[:, None], self.probed[queries].sum(axis=1)
+        is_open = (wider.sum(axis=1) > _WORTHWHILE * before) | (found.more_candidates > 0)
+        is_open |= is_short[queries] & (before < wider.shape[1])
+        self._limits[queries[is_open]], self.probed[queries[is_open]] = limits[is_open], wider[is_open]
+        self.candidates = max(self.candidates, self._candidates(last), int(found.more_candidates.max()))
+        return np.asarray(queries[is_open])
+
+    def _candidates(self, distances: Floats) -> int:
+        usual = self._model.candidates(self._probes, distances, self._depth)
+        return max(round(usual * math.sqrt(self._effort)), self._depth)
+
+
+def rank(model: Model, probes: Probes, backend: Backend, size: int, depth: int, effort: float) -> Found:
+    """Return each query's nearest `size` documents, reaching as far as its nearest `depth` need.
+
+    Fewer come back only when no more match.
+    """
+    plan = Plan(model, probes, backend, depth, effort)
+    queries: Ints = np.arange(len(probes))
+    found = latest = backend.nearest(queries, plan.probed, size, plan.candidates)
+    while len(queries := plan.widen(queries, latest)):
+        latest = backend.nearest(queries, plan.probed[queries], size, plan.candidates)
+        found.items[queries], found.distances[queries] = latest.items, latest.distances
+    return found
