@@ -1,1 +1,1 @@
-"""Groups of copies: `candidates` finds near vectors, `files` judges their pictures, and `grouping` gathers them."""
+"""Groups of copies: `candidates` finds near vectors, `judge` compares their `files`, and `grouping` gathers them."""

@@ -1,29 +1,18 @@
-"""The files behind documents: which are still there, which is the better, and which are copies."""
+"""The files behind documents: which are still there, and which is the better."""
 
 import os
 import re
-import threading
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 
-from cachetools import LRUCache, cached
-from PIL import Image
-
-from quadlens.errors import UnreadableImage
 from quadlens.plugin.generation import Generation
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 from quadlens.schemas.content import file_digest
-from quadlens.vision.copies import compare
-from quadlens.vision.copies.placement import Sketch
-from quadlens.vision.decode import decode
 
 _FACTS = [fields.FOLDER, fields.PATH, fields.CONTENT, fields.FRAME, f"{fields.ROOT}.width", f"{fields.ROOT}.height"]
-_SKETCHES_KEPT = 16_000  # 50 KB each
-_PIXELS_KEPT = 150_000_000
 
 
 @dataclass(frozen=True)
@@ -86,45 +75,6 @@ def spare_bytes(first: File, *rest: File) -> int | None:
         return None
     kept = stats[0].st_dev, stats[0].st_ino
     return sum({key: stat.st_size for stat in stats if (key := (stat.st_dev, stat.st_ino)) != kept}.values())
-
-
-class Judge:
-    """Decides from the files themselves. When they cannot be read, only equal hashes make a copy."""
-
-    def __init__(self, channels: tuple[int, ...] | None):
-        self._channels = channels
-        images: LRUCache[object, Image.Image] = LRUCache(_PIXELS_KEPT, lambda image: image.width * image.height)
-        self._image = cached(images, lock=threading.Lock())(self._decoded)
-        self._sketch = cached(LRUCache(_SKETCHES_KEPT), lock=threading.Lock())(self._sketched)
-
-    def mismatch(self, first: File, second: File) -> float | None:
-        """Return how far two files differ, or None unless deleting either would lose no picture."""
-        amount = 0 if first.content == second.content else self._compared(first, second)
-        return amount if amount is not None and first.is_as_indexed and second.is_as_indexed else None
-
-    def _compared(self, first: File, second: File) -> float | None:
-        if not (first.path and second.path):
-            return None
-        pair = [
-            compare.Evidence(sketch, partial(self._image, path))
-            for path in (first.path, second.path)
-            if (sketch := self._sketch(path))
-        ]
-        with suppress(UnreadableImage):  # It may have gone since it was sketched.
-            return compare.mismatch(*pair) if len(pair) == 2 else None
-        return None
-
-    def _decoded(self, path: Path) -> Image.Image:
-        picture = decode(path, size=compare.SIZE, channels=self._channels)
-        # Two books can share a cover, and a raw or layered file is more than its preview.
-        if picture.frames > 1 or picture.format in {"RAW", "PSD"}:
-            raise UnreadableImage("only a part of it is seen")
-        return picture.image
-
-    def _sketched(self, path: Path) -> Sketch | None:
-        with suppress(UnreadableImage):
-            return Sketch.of(self._image(path))
-        return None
 
 
 def _path(ours: Json, folders: Mapping[str, Path]) -> Path | None:

@@ -11,13 +11,14 @@ from quadlens.model.landmarks import squared_norms
 from quadlens.plugin.generation import Generation
 from quadlens.progress import log, progress
 from quadlens.query.duplicates.candidates import Candidates, candidates
-from quadlens.query.duplicates.files import File, Judge, read_files, spare_bytes
+from quadlens.query.duplicates.files import File, read_files, spare_bytes
 from quadlens.query.duplicates.grouping import Mismatch, gather
 from quadlens.query.preload import Preloads
 from quadlens.query.question import Filters
 from quadlens.query.results import Hit, similarity
 from quadlens.query.session import Reader
 from quadlens.schemas.arrays import Json
+from quadlens.vision.recipe import Recipe
 from quadlens.vision.stored import recipe_of
 
 # Embeddings rate two apples as near as a picture and its rough copy. Pixels have the last word, so the net is wide.
@@ -58,7 +59,7 @@ def find_duplicates(
     if root and not manifest.attached:
         raise InputError(f"--root goes with an attached index. {manifest.collection!r} knows where its folders are.")
     has_pictures, limit = manifest.embedder is not None, _limit(generation, min_score)
-    judge = Judge(recipe_of(manifest).channels) if verify or (has_pictures and min_score is None) else None
+    recipe = recipe_of(manifest) if verify or (has_pictures and min_score is None) else None
 
     with candidates(reader, preloads, reader.columns.filters(filter), limit) as found:
         ids, vectors = found.ids, found.vectors
@@ -68,8 +69,8 @@ def find_duplicates(
             difference = vectors[first] - vectors[second]
             return squared if (squared := float(difference @ difference)) <= limit else None
 
-        if judge:
-            groups = _copies(found, files, distance, judge)
+        if recipe:
+            groups = _copies(found, files, distance, recipe)
         else:
             groups = gather(list(files) if has_pictures else _most_linked_first(found), found.graph, distance)
         groups.sort(key=lambda rows: (-len(rows), ids[rows[0]]))
@@ -84,7 +85,7 @@ def find_duplicates(
             return Group(hits, "similar" if any(distances) else "identical", None)
         members = [files[row] for row in rows]
         is_identical = all(file.content == members[0].content and file.is_as_indexed for file in members)
-        return Group(hits, "identical" if is_identical else "visual" if judge else "similar", spare_bytes(*members))
+        return Group(hits, "identical" if is_identical else "visual" if recipe else "similar", spare_bytes(*members))
 
     return list(map(described, groups, distances, strict=True))
 
@@ -113,8 +114,11 @@ def _files(
     return {rows[id]: file for id, file in read_files(generation, list(rows), folders, root).items()}
 
 
-def _copies(found: Candidates, files: dict[int, File], distance: Mismatch, judge: Judge) -> list[list[int]]:
+def _copies(found: Candidates, files: dict[int, File], distance: Mismatch, recipe: Recipe) -> list[list[int]]:
     """Compare the files, a cluster of neighbours to a thread, so that each is decoded about once."""
+    from quadlens.query.duplicates.judge import Judge  # It loads OpenCV, which vectors do without.
+
+    judge = Judge(recipe.channels)
     whole = [row for row, file in files.items() if not file.frame]  # A file is judged once, by its first page.
     if unreachable := sum(files[row].path is None for row in whole):
         log.warning(
