@@ -1,16 +1,17 @@
-"""Downloads, against a channel that the test serves."""
+"""Downloads, against a channel and a repository that the test serves."""
 
 import hashlib
 import io
 import json
 import re
 import tarfile
+import zipfile
 
 import pytest
 import rattler
 
 from quadlens.errors import Unreachable
-from quadlens.plugin.local import install, packages
+from quadlens.plugin.local import install, packages, security
 from tests.servers import serving
 
 MODULE = "libexec/opensearch/modules/reindex/reindex.jar"
@@ -64,6 +65,33 @@ def test_only_the_pinned_package_is_installed(served, monkeypatch, platform, rep
     served.pop()
     assert (install.install().home / "modules/reindex/reindex.jar").read_text() == "genuine"
     assert set(asked) == (set() if platform == "linux-64" else {"openjdk 25.*"})
+
+
+def plugin(content):
+    with zipfile.ZipFile(packed := io.BytesIO(), "w") as archive:
+        archive.writestr("plugin-descriptor.properties", f"version={security.VERSION}\nopensearch.version=3.4.0\n")
+        archive.writestr("plugin.jar", content)
+    return packed.getvalue()
+
+
+@pytest.mark.parametrize(
+    ("reply", "reason"), [((200, plugin("swapped")), "hash mismatch"), ((404, b""), "404")], ids=["swapped", "absent"]
+)
+def test_only_the_pinned_security_plugin_is_installed(served, monkeypatch, reply, reason):
+    monkeypatch.setattr(packages, "_platform", lambda: "linux-64")
+    program, genuine = install.install(), plugin("genuine")
+    replies = [(200, genuine), reply]
+    monkeypatch.setattr(security, "SHA256", hashlib.sha256(genuine).hexdigest())
+    with serving(lambda _: replies[-1]) as url:
+        monkeypatch.setattr(security, "URL", f"{url}/plugin.zip")
+        for _ in range(2):
+            with pytest.raises(Unreachable, match=rf"Maven Central: .*{reason}.*Check the network"):
+                security.with_plugin(program)
+        replies.pop()
+        installed = security.with_plugin(program).home / "plugins/opensearch-security"
+    assert (installed / "plugin.jar").read_text() == "genuine"
+    assert f"opensearch.version={install.VERSION}\n" in (installed / "plugin-descriptor.properties").read_text()
+    assert not any((program.home / "plugins").iterdir())
 
 
 @pytest.mark.parametrize("pins", sorted(packages.PINS.iterdir()), ids=lambda pins: pins.stem)

@@ -3,9 +3,11 @@ import json
 import os
 import shutil
 import socket
+import ssl
 import stat
 import subprocess
 import sys
+import time
 from contextlib import suppress
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -16,8 +18,8 @@ import urllib3
 
 from quadlens.errors import EngineError, InputError, Unreachable
 from quadlens.plugin.connection import connect
-from quadlens.plugin.local import account, install, node, service
-from quadlens.plugin.local.login import Login
+from quadlens.plugin.local import account, certificate, install, node, service
+from quadlens.plugin.local.login import INDEX_PREFIX, Login
 from tests.engines import scratch_folder
 from tests.plugin.accounts import curl_as, needs_second_account, run_as
 from tests.servers import serving
@@ -32,6 +34,36 @@ def run(verb):
 
 def without_login(url):
     return f"http://{url.rpartition('@')[2]}"
+
+
+def listening():
+    sockets = psutil.Process(service.status().pid).net_connections()
+    return [(s.laddr.ip.removeprefix("::ffff:"), s.laddr.port) for s in sockets if s.status == psutil.CONN_LISTEN]
+
+
+def node_port():
+    (address,) = (address for address in listening() if not service.listens_at(*address))
+    return address
+
+
+def is_heard_on_the_node_port(*certificate_and_key):
+    """Whether the node reads what is sent, which it shows by saying that this is not its HTTP port."""
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
+    if certificate_and_key:
+        context.load_cert_chain(*certificate_and_key)
+    with (
+        suppress(ssl.SSLError, ConnectionError),
+        socket.create_connection(node_port(), timeout=60) as plain,
+        context.wrap_socket(plain) as secured,
+    ):
+        secured.sendall(b"GET / HTTP/1.1\r\n\r\n")
+        return b"not an HTTP port" in secured.recv(100)
+    return False
+
+
+def login_indices():
+    return list(connect().request("GET", f"/{INDEX_PREFIX}*/_alias"))
 
 
 def remove_engine():
@@ -73,10 +105,47 @@ class TestRunningEngine:
         ]
 
     def test_it_listens_on_loopback_only(self):
-        sockets = psutil.Process(service.status().pid).net_connections()
-        hosts = [s.laddr.ip.removeprefix("::ffff:") for s in sockets if s.status == psutil.CONN_LISTEN]
-        assert len(hosts) == 1  # HTTP, and no port on which nodes talk to each other
+        hosts = [host for host, _ in listening()]
+        assert len(hosts) == 2  # HTTP, and the port on which nodes talk to each other
         assert all(ipaddress.ip_address(host).is_loopback for host in hosts)
+
+    def test_its_node_port_takes_its_own_certificate_only(self, home, tmp_path):
+        another_homes = tmp_path / "node.pem"
+        another_homes.write_text("".join(certificate.self_signed()))
+        assert is_heard_on_the_node_port(home / "engine/config/node.pem", home / "engine/config/node.key")
+        assert not is_heard_on_the_node_port(another_homes)
+        assert not is_heard_on_the_node_port()
+        with socket.create_connection(node_port(), timeout=60) as plain, suppress(ConnectionError):
+            plain.sendall(b"GET / HTTP/1.1\r\n\r\n")
+            assert b"not an HTTP port" not in plain.recv(100)
+
+    def test_its_owner_is_refused_nothing_that_spans_all_indices(self):
+        engine = connect()
+        engine.request("PUT", "/_index_template/wide", {"index_patterns": ["wide-*"], "template": {}})
+        engine.request("PUT", "/_search/pipeline/wide", {"response_processors": []})
+        engine.request("PUT", "/_scripts/wide", {"script": {"lang": "painless", "source": "1"}})
+        engine.request("PUT", "/wide-1", {"aliases": {"former": {}}})
+        actions = [{"remove": {"index": "*", "alias": "former"}}, {"add": {"index": "wide-*", "alias": "wide"}}]
+        engine.request("POST", "/_aliases", {"actions": actions})
+        rows = b'{"index":{"_index":"wide","_id":"1"}}\n{"n":1}\n'
+        assert not engine.request("POST", "/_bulk", rows, params={"require_alias": True})["errors"]
+        for path in ("/*i*/_refresh", "/_refresh", "/_flush"):
+            assert not engine.request("POST", path)["_shards"]["failed"]
+        for path in ("/_mapping", "/_stats", "/_cat/indices", "/_aliases", "/_settings"):
+            assert "wide-1" in str(engine.request("GET", path))
+        engine.request("PUT", "/_all/_settings", {"index.max_result_window": 10_000})
+
+        assert engine.request("POST", "/_mget", {"docs": [{"_index": "wide", "_id": "1"}]})["docs"][0]["found"]
+        query = {"query": {"script_score": {"query": {"term": {"n": 1}}, "script": {"id": "wide"}}}}
+        (reply,) = engine.request("POST", "/_msearch", f'{{"index":"*"}}\n{json.dumps(query)}\n'.encode())["responses"]
+        assert reply["hits"]["total"]["value"] == 1
+        first = engine.request("POST", "/_search", query, params={"scroll": "1m", "search_pipeline": "wide"})
+        assert len(first["hits"]["hits"]) == 1
+        assert not engine.request("POST", "/_search/scroll", {"scroll_id": first["_scroll_id"]})["hits"]["hits"]
+        assert engine.request("DELETE", "/_search/scroll", {"scroll_id": first["_scroll_id"]})["succeeded"]
+
+    def test_it_keeps_no_audit_log(self):
+        assert not connect().request("GET", "/*audit*/_alias")
 
     @pytest.mark.skipif(sys.platform == "darwin", reason="macOS has one loopback address")
     def test_its_address_is_not_the_one_a_page_would_guess(self):
@@ -96,7 +165,7 @@ class TestRunningEngine:
         url, headers = without_login(service.status().url), urllib3.make_headers(basic_auth=login)
         for method, path in [("GET", "/"), ("GET", "/_cat/indices"), ("GET", "/_search"), ("PUT", "/uninvited")]:
             reply = HTTP.request(method, url + path, headers=headers)
-            assert reply.status == 401 and "quadlens engine status" in reply.json()["error"]["reason"]
+            assert (reply.status, reply.data) == (401, b"Unauthorized")
         assert connect().request_if_exists("GET", "/uninvited") is None
 
     def test_the_password_is_shown_only_where_it_is_asked_for(self, home):
@@ -200,12 +269,52 @@ class TestUpgradedHome:
         assert run_as(stranger, "ls", home).returncode == 0
         assert b"denied" in run_as(stranger, "cat", home / "engine.password").stderr
         assert b"denied" in run_as(stranger, "ls", home / "engine/data").stderr
+        assert b"denied" in run_as(stranger, "cat", home / "engine/config/node.key").stderr
+        assert curl_as(stranger, "https://{}:{}".format(*node_port()), "--insecure", "--http0.9") == (0, "")
 
     def test_deleting_the_password_replaces_it(self, home, upgrade):
         (home / "engine.password").unlink()
         assert connect().request("GET", "/kept/_source/1") == {"colour": "teal"}
         with pytest.raises(EngineError, match="401"):
             upgrade[1].request("GET", "/")
+        assert login_indices() == [Login.saved().index]
+
+    def test_a_damaged_login_index_is_named_with_the_way_out(self, home, monkeypatch):
+        (settings,) = connect().request("GET", f"/{Login.saved().index}/_settings").values()
+        service.stop()
+        shutil.rmtree(home / "engine/data/nodes/0/indices" / settings["settings"]["index"]["uuid"] / "0")
+        with monkeypatch.context() as patch:
+            patch.setattr(node, "LOGIN_TIMEOUT", 5)
+            with pytest.raises(Unreachable, match=r"cannot load its login.*free disk space.*delete .*engine\.password"):
+                service.start()
+        (home / "engine.password").unlink()
+
+        # The start that makes the new login is killed once it has made the index, and before it has filled it.
+        indices = home / "engine/data/nodes/0/indices"
+        before = set(indices.iterdir())
+        _, process, _ = service._launch(service._latest_run())
+        while set(indices.iterdir()) <= before:
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.kill()
+        process.wait()
+
+        assert connect().request("GET", "/kept/_source/1") == {"colour": "teal"}
+        assert login_indices() == [Login.saved().index]
+
+    def test_on_a_full_disk_the_owner_can_still_read_and_delete(self):
+        engine = connect()
+        engine.request("PUT", "/spare")
+        marks = ("low", "high", "flood_stage")
+        full = {f"cluster.routing.allocation.disk.watermark.{mark}": "1000pb" for mark in marks}
+        engine.request("PUT", "/_cluster/settings", {"persistent": full | {"cluster.info.update.interval": "10s"}})
+        deadline = time.monotonic() + 60
+        while Login.saved().index not in engine.request("GET", "/_cluster/state/blocks")["blocks"].get("indices", {}):
+            assert time.monotonic() < deadline
+            time.sleep(0.2)
+        service.stop()
+        assert connect().request("GET", "/kept/_source/1") == {"colour": "teal"}
+        assert engine.request("DELETE", "/spare")["acknowledged"]
 
 
 def test_whoever_takes_the_address_is_sent_no_password_that_works(home, monkeypatch):

@@ -1,35 +1,39 @@
-"""The local engine's login: a password that only the home's owner can read, and the plugin that asks for it.
-
-conda-forge's OpenSearch has no security plugin. `OwnerOnly.java` stands in, compiled by the JDK that came with it.
-"""
+"""The local engine's login: a password that only the home's owner can read, and what makes the engine ask for it."""
 
 import hashlib
-import os
+import json
 import secrets
-import shutil
-import subprocess
-import tempfile
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
-from quadlens.errors import Unreachable
 from quadlens.home import home
 from quadlens.plugin import address
-from quadlens.plugin.local import install
+from quadlens.plugin.local import certificate
 from quadlens.plugin.local.account import write_private
-from quadlens.plugin.local.install import Program
 
 USER = "quadlens"
-_SOURCE = Path(__file__).with_name("OwnerOnly.java")
-_DESCRIPTOR = f"""\
-name=owner-only
-description=One login for HTTP, and no node-to-node port
-version=1
-classname={_SOURCE.stem}
-java.version=21
-opensearch.version={install.VERSION}
-"""
+INDEX_PREFIX = ".opendistro_security_"
+# The least that bcrypt allows. A higher cost protects only passwords that can be guessed.
+_BCRYPT_COST = 4
+_CERTIFICATE, _KEY = "node.pem", "node.key"
+
+_SETTINGS = {
+    "plugins.security.ssl.transport.pemcert_filepath": _CERTIFICATE,
+    "plugins.security.ssl.transport.pemkey_filepath": _KEY,
+    "plugins.security.ssl.transport.pemtrustedcas_filepath": _CERTIFICATE,
+    "plugins.security.nodes_dn": [certificate.SUBJECT],
+    # Every start adds what the plugin's index lacks, so one that was killed half way does no harm.
+    "plugins.security.allow_default_init_securityindex": True,
+    # Otherwise a change to all indices is refused, because it would include the plugin's.
+    "plugins.security.filter_securityindex_from_all_requests": True,
+}
+_PASSWORD_CHECK = {
+    "http_enabled": True,
+    "order": 0,
+    "http_authenticator": {"type": "basic", "challenge": True},
+    "authentication_backend": {"type": "internal"},
+}
 
 
 @dataclass(frozen=True)
@@ -42,16 +46,16 @@ class Login:
     def saved(cls) -> Self | None:
         """Return the home's login, if it has one."""
         try:
-            password = _file().read_text(encoding="ascii").strip()
+            password = password_file().read_text(encoding="ascii").strip()
         except FileNotFoundError, UnicodeError:
             return None
-        return cls(password) if password.isalnum() else None
+        return cls(password) if password.isalnum() and len(password) <= 72 else None  # bcrypt takes no more
 
     @classmethod
     def renewed(cls) -> Self:
         """Give the home a new login."""
         login = cls(secrets.token_hex(24))
-        write_private(_file(), login.password)
+        write_private(password_file(), login.password)
         return login
 
     @property
@@ -60,48 +64,42 @@ class Login:
         return address.basic(USER, self.password)
 
     @property
-    def settings(self) -> dict[str, str]:
+    def index(self) -> str:
+        """Where the plugin keeps this login.
+
+        It never overwrites that index from its files. With one for each password, a new password takes effect, and
+        also gets the owner past an index that is damaged.
+        """
+        return INDEX_PREFIX + hashlib.sha256(self.password.encode()).hexdigest()[:16]
+
+    @property
+    def settings(self) -> dict[str, Any]:
         """What makes a node ask for this login. Without the plugin, a node with these does not start."""
-        return {"quadlens.login_sha256": hashlib.sha256(self.header.encode()).hexdigest(), "transport.type": "none"}
+        return {**_SETTINGS, "plugins.security.config_index_name": self.index}
+
+    def files(self) -> dict[str, str]:
+        """Return the plugin's files by name, with a new certificate. None of them holds the password."""
+        import bcrypt
+
+        hashed = bcrypt.hashpw(self.password.encode(), bcrypt.gensalt(_BCRYPT_COST)).decode()
+        dynamic = {"authc": {"password": _PASSWORD_CHECK}, "kibana": {"multitenancy_enabled": False}}
+        sections: dict[str, dict[str, Any]] = {
+            "config": {"config": {"dynamic": dynamic}},
+            "internal_users": {USER: {"hash": hashed}},
+            "roles_mapping": {"all_access": {"users": [USER]}},  # a built-in role
+            "audit": {"config": {"enabled": False, "compliance": {"enabled": False}}},
+            "roles": {},
+            "action_groups": {},
+            "tenants": {},
+        }
+        files = {
+            f"{name}.yml": json.dumps({"_meta": {"type": name.replace("_", ""), "config_version": 2}, **entries})
+            for name, entries in sections.items()
+        }
+        files[_CERTIFICATE], files[_KEY] = certificate.self_signed()
+        return files
 
 
-def with_plugin(program: Program) -> Program:
-    """Return a copy of the program that has the plugin. The original may be in use, so it stays as it is."""
-    revision = hashlib.sha256(_SOURCE.read_bytes()).hexdigest()[:12]
-
-    def assemble(folder: Path) -> None:
-        shutil.copytree(program.home, folder, copy_function=_link_or_copy)
-        _compile(program, folder / "plugins/owner-only")
-
-    return replace(program, home=install.built_once(f"opensearch-{install.VERSION}-login-{revision}", assemble))
-
-
-def _compile(program: Program, plugin: Path) -> None:
-    plugin.mkdir()
-    (plugin / "plugin-descriptor.properties").write_text(_DESCRIPTOR, encoding="ascii")
-    tools = program.java_home / "bin"
-    libraries = os.pathsep.join(map(str, (program.home / "lib").glob("*.jar")))
-    with tempfile.TemporaryDirectory() as classes:
-        commands: list[list[str | Path]] = [
-            [tools / "javac", "-proc:none", "-cp", libraries, "-d", classes, _SOURCE],
-            [tools / "jar", "cf", plugin / "owner-only.jar", "-C", classes, "."],
-        ]
-        for command in commands:
-            done = subprocess.run(command, env=install.java_environment(), capture_output=True, text=True, check=False)
-            if done.returncode:
-                reason = (done.stderr or done.stdout).strip().partition("\n")[0]
-                raise Unreachable(
-                    f"Cannot build the local engine's login: {reason}. "
-                    f"Check the free disk space, or delete {install.cache()} to have the engine installed again."
-                )
-
-
-def _link_or_copy(source: str, target: str) -> None:
-    try:
-        os.link(source, target)
-    except OSError:  # Not every file system has hard links.
-        shutil.copy2(source, target)
-
-
-def _file() -> Path:
+def password_file() -> Path:
+    """Return the file that holds the home's password."""
     return home() / "engine.password"

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import math
 import os
 import secrets
 import socket
@@ -21,6 +22,7 @@ from quadlens.plugin.local.account import engine_account, make_node_folder
 from quadlens.plugin.local.install import Program, java_environment
 
 START_TIMEOUT = 300
+LOGIN_TIMEOUT = 60
 STOP_TIMEOUT = 60
 _SETTINGS_FILE = "config/opensearch.yml"
 
@@ -78,6 +80,10 @@ rootLogger.appenderRef.console.ref = console
 """
 
 
+class LoginNotLoaded(Unreachable):
+    """The node runs, but its security plugin cannot write or read the index that holds the login."""
+
+
 def free_address(preferred: tuple[str, int] | None = None) -> tuple[str, int]:
     """Return a loopback host and port that nothing listens on.
 
@@ -98,14 +104,19 @@ def launch(
     *,
     heap: str,
     settings: Mapping[str, Any] | None = None,
+    files: Mapping[str, str] | None = None,
 ) -> psutil.Process:
-    """Start a node that keeps its files in `folder` and outlives this process. `settings` override ours."""
+    """Start a node that keeps its files in `folder` and outlives this process.
+
+    `settings` override ours, and `files` are written beside them.
+    """
     make_node_folder(folder, writable=("config", "data", "logs", "tmp"))
     host, port = address
     paths = {"path.data": str(folder / "data"), "path.logs": str(folder / "logs")}
     chosen = {**SETTINGS, **paths, "network.host": host, "http.port": port, **(settings or {})}
     write_config(folder / _SETTINGS_FILE, json.dumps(chosen, indent=2, ensure_ascii=False))  # JSON is YAML
-    write_config(folder / "config/log4j2.properties", LOGGING)
+    for name, text in {"log4j2.properties": LOGGING, **(files or {})}.items():
+        write_config(folder / "config" / name, text)
 
     has_agent = (program.home / "agent").exists()  # OpenSearch 3's sandbox; version 2 uses the security manager
     command: list[str | Path] = [
@@ -116,6 +127,8 @@ def launch(
         f"-Djava.io.tmpdir={folder / 'tmp'}",
         f"-XX:ErrorFile={folder / 'logs/crash.log'}",
         f"-Dopensearch.path.home={program.home}",
+        # Not the security plugin's usual subfolder, which the engine's account could swap for a link.
+        f"-Dsecurity.default_init.dir={folder / 'config'}",
         _marker(folder),
         *("-cp", program.home / "lib/*", "org.opensearch.bootstrap.OpenSearch"),
     ]
@@ -154,18 +167,33 @@ def was_launched_with(folder: Path, settings: Mapping[str, Any]) -> bool:
 def wait_until_ready(process: psutil.Process, folder: Path, address: tuple[str, int], authorization: str) -> None:
     """Return once the node answers and has reopened its indices."""
     deadline = time.monotonic() + START_TIMEOUT
-    ask = partial(_health, address, authorization)
+    login_deadline = math.inf
+    ask = partial(request, address, authorization, "GET", "/_cluster/health?wait_for_status=yellow&timeout=2s")
     while _is_alive(process):
         # Until the node holds its port, another account could listen there and be sent the login.
-        health = _ports_file(folder).exists() and ask()
+        status, health = ask() if _ports_file(folder).exists() else (None, None)
         # An index that is beyond repair stays red, and must not keep the user from the others or from deleting it.
-        if health and (health["status"] != "red" or (_is_idle(health) and _is_idle(ask()))):
+        if health and (health["status"] != "red" or (_is_idle(health) and _is_idle(ask()[1]))):
             return
+        if status in (401, 503):
+            login_deadline = min(login_deadline, time.monotonic() + LOGIN_TIMEOUT)
+            if time.monotonic() > login_deadline:
+                terminate(process)
+                raise LoginNotLoaded(f"The local engine cannot load its login. See {log_file(folder)}.")
         if time.monotonic() > deadline:
             terminate(process)
             raise Unreachable(f"The local engine did not start in {START_TIMEOUT} s. See {log_file(folder)}.")
         time.sleep(0.1)
     raise Unreachable(f"The local engine stopped while starting: {_last_complaint(folder)} See {log_file(folder)}.")
+
+
+def request(address: tuple[str, int], authorization: str, method: str, path: str) -> tuple[int | None, Any]:
+    """Return the status of the node's answer, if it gives one, and the body, if it is no refusal."""
+    with suppress(OSError, http.client.HTTPException), closing(http.client.HTTPConnection(*address, 10)) as connection:
+        connection.request(method, path, headers={"authorization": authorization})
+        response = connection.getresponse()
+        return response.status, json.load(response) if response.status in (200, 408) else None  # 408: not yet yellow
+    return None, None
 
 
 def terminate(process: psutil.Process) -> None:
@@ -210,17 +238,6 @@ def _is_alive(process: psutil.Process) -> bool:
         return bool(process.is_running() and process.status() != psutil.STATUS_ZOMBIE)
     except psutil.NoSuchProcess:
         return False
-
-
-def _health(address: tuple[str, int], authorization: str) -> Any:
-    """Return the cluster's health, after waiting up to two seconds for yellow, or None if there is no answer yet."""
-    headers = {"authorization": authorization}
-    with suppress(OSError, http.client.HTTPException), closing(http.client.HTTPConnection(*address, 10)) as connection:
-        connection.request("GET", "/_cluster/health?wait_for_status=yellow&timeout=2s", headers=headers)
-        response = connection.getresponse()
-        if response.status in (200, 408):
-            return json.load(response)
-    return None
 
 
 def _is_idle(health: Any) -> bool:

@@ -15,7 +15,8 @@ from quadlens.home import home
 from quadlens.plugin import address
 from quadlens.plugin.local import account, node
 from quadlens.plugin.local.install import install
-from quadlens.plugin.local.login import USER, Login, with_plugin
+from quadlens.plugin.local.login import INDEX_PREFIX, USER, Login, password_file
+from quadlens.plugin.local.security import with_plugin
 from quadlens.progress import log
 
 # Root's engine runs under another id, which cannot enter /root.
@@ -73,8 +74,14 @@ def start() -> str:
             if not (run and process and (login := _login_in_force())):
                 run, process, login = _launch(run)
             node.wait_until_ready(process, _folder(), run.address, login.header)
+            _drop_former_logins(run, login)
             _save(replace(run, ready=True))
             return run.url(login)
+    except node.LoginNotLoaded as error:
+        raise Unreachable(
+            f"{error} It needs 500 MB of free disk space in {_folder()}. "
+            f"If it has that, delete {password_file()} to have a new login made; the collections are kept."
+        ) from None
     except Unreachable:
         raise
     except OSError as error:
@@ -124,10 +131,18 @@ def _launch(previous: _Run | None) -> tuple[_Run, psutil.Process, Login]:
     listen_at = node.free_address(previous.address if previous else None)
     # Those clients may have sent the password to whoever took that address.
     login = (previous and previous.address == listen_at and Login.saved()) or Login.renewed()
-    process = node.launch(program, _folder(), listen_at, heap=heap, settings=login.settings)
+    process = node.launch(program, _folder(), listen_at, heap=heap, settings=login.settings, files=login.files())
     run = _Run(*listen_at, pid=process.pid, ready=False)
     _save(run)
     return run, process, login
+
+
+def _drop_former_logins(run: _Run, login: Login) -> None:
+    """Delete the indices of earlier passwords. They let no one in, so one that stays can wait for the next start."""
+    _, indices = node.request(run.address, login.header, "GET", f"/{INDEX_PREFIX}*/_alias")
+    for index in indices or ():
+        if index != login.index:
+            node.request(run.address, login.header, "DELETE", f"/{index}")
 
 
 def _terminate(run: _Run | None) -> bool:
