@@ -79,8 +79,8 @@ def start() -> str:
             return run.url(login)
     except node.LoginNotLoaded as error:
         raise Unreachable(
-            f"{error} It needs 500 MB of free disk space in {_folder()}. "
-            f"If it has that, delete {password_file()} to have a new login made; the collections are kept."
+            f"{error} Check the free disk space in {_folder()}. "
+            f"If there is room, delete {password_file()} to have a new login made; the collections are kept."
         ) from None
     except Unreachable:
         raise
