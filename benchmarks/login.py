@@ -10,10 +10,11 @@ from benchmarks import report
 from quadlens.plugin.connection import Engine, connect
 from quadlens.plugin.local import node
 from quadlens.plugin.local.install import install
-from quadlens.plugin.local.login import USER, Login, with_plugin
+from quadlens.plugin.local.login import USER, Login
+from quadlens.plugin.local.security import with_plugin
 from tests.engines import scratch_folder
 
-REQUESTS = 6000
+REQUESTS = 4000
 
 
 @contextmanager
@@ -21,7 +22,8 @@ def _started(login: Login | None) -> Iterator[Engine]:
     program, address = with_plugin(install()) if login else install(), node.free_address()
     with scratch_folder() as folder:
         begun = time.perf_counter()
-        process = node.launch(program, folder, address, heap="1g", settings=login and login.settings)
+        settings, files = (login.settings, login.files()) if login else (None, None)
+        process = node.launch(program, folder, address, heap="1g", settings=settings, files=files)
         try:
             node.wait_until_ready(process, folder, address, login.header if login else "")
             took, worked = time.perf_counter() - begun, sum(process.cpu_times()[:2])
