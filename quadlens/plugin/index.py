@@ -100,19 +100,22 @@ class Index:
 
     def scan(self, body: Json, **parameters: str) -> Iterator[list[Json]]:
         """Yield every hit of a search, a page at a time, as the index stood at the start."""
+        return (hits for reply in self.scroll(body, **parameters) if (hits := reply["hits"]["hits"]))
+
+    def scroll(self, body: Json, **parameters: str) -> Iterator[Json]:
+        """Do the same, but yield the whole replies. The first has any aggregations."""
         size = min(body.get("size", self.page_size), self.page_size)
         reply = self.search({"sort": ["_doc"], **body, "size": size}, scroll=_SCROLL_PATIENCE, **parameters)
         try:
             left = reply["hits"]["total"]["value"]
-            while hits := reply["hits"]["hits"]:
-                yield hits
-                left -= len(hits)
-                if not left:
-                    return
+            yield reply
+            while left := left - len(reply["hits"]["hits"]):
                 more = {"scroll": _SCROLL_PATIENCE, "scroll_id": reply["_scroll_id"]}
-                reply = whole(self.engine.request("POST", "/_search/scroll", more))
-            if left:
-                raise EngineError("The engine lost part of a long read, as when a node leaves. Try again.", status=503)
+                if not (reply := whole(self.engine.request("POST", "/_search/scroll", more)))["hits"]["hits"]:
+                    raise EngineError(
+                        "The engine lost part of a long read, as when a node leaves. Try again.", status=503
+                    )
+                yield reply
         finally:
             with suppress(QuadlensError, KeyError):  # It expires by itself.
                 self.engine.request("DELETE", "/_search/scroll", {"scroll_id": reply["_scroll_id"]})

@@ -8,6 +8,7 @@ Shards count separately, so each has a stamp of its own.
 import math
 import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import islice
 from typing import NamedTuple
@@ -16,6 +17,7 @@ import numpy as np
 import orjson
 from numpy.typing import ArrayLike, NDArray
 
+from quadlens.errors import QuadlensError
 from quadlens.plugin.connection import encode, engine_error
 from quadlens.plugin.generation import VERSION, Generation
 from quadlens.plugin.index import MAX_SHARDS, Superseded, whole
@@ -25,7 +27,7 @@ from quadlens.schemas.arrays import Ints, Json
 Stamps = NDArray[np.float64]  # (..., 3)
 
 _PARTS = ("count", "sum", "sum_of_squares")
-_STAMP = {"stamp": {"extended_stats": {"field": VERSION}}}
+STAMP = {"stamp": {"extended_stats": {"field": VERSION}}}
 _SQUARES_ROUNDING = 1e-13
 # The newest document shows the index's name, a history that went another way after a restore, and hidden fields.
 _NEWEST = {"newest": {"top_hits": {"size": 1, "sort": {VERSION: "desc"}}}}
@@ -48,10 +50,19 @@ class Seen(NamedTuple):
     reply: bytes
     ask_again: Callable[[], Callable[[], bytes | None]]
 
+    def is_same(self, reply: bytes | None) -> bool:
+        """Whether a later reply shows the same documents. Another copy of a shard may round its sums differently."""
+        if reply is None or reply == self.reply:
+            return reply is not None
+        with suppress(QuadlensError, ValueError):
+            pairs = zip(self.shards, _shards(reply), strict=True)
+            return all(agree(ours.stamp, theirs.stamp) and ours.newest == theirs.newest for ours, theirs in pairs)
+        return False
 
-def copy_of(shard: int) -> str:
-    """Return the `preference` that asks one shard, and always the same copy of it."""
-    return f"_shards:{shard}|quadlens"
+
+def on_shard(shard: int) -> str:
+    """Return the `preference` that asks one shard."""
+    return f"_shards:{shard}"
 
 
 def shard_numbers(generation: Generation) -> list[int]:
@@ -60,35 +71,38 @@ def shard_numbers(generation: Generation) -> list[int]:
     def reached(**parameters: str) -> int:
         return int(generation.search({"size": 0, "track_total_hits": False}, **parameters)["_shards"]["total"])
 
-    return list(islice((shard for shard in range(MAX_SHARDS) if reached(preference=copy_of(shard))), reached()))
+    return list(islice((shard for shard in range(MAX_SHARDS) if reached(preference=on_shard(shard))), reached()))
 
 
 def see(generation: Generation, filters: Sequence[Json], shards: Sequence[int]) -> Seen:
     """Ask for the stamps of the matching documents, in one request."""
-    body = encode(
-        {"size": 0, "track_total_hits": False, "query": generation.passing(filters), "aggs": _STAMP | _NEWEST}
-    )
-    lines = b"".join(b"%b\n%b\n" % (encode({"preference": copy_of(shard)}), body) for shard in shards)
+    body = encode({"size": 0, "track_total_hits": False, "query": generation.passing(filters), "aggs": STAMP | _NEWEST})
+    lines = b"".join(b"%b\n%b\n" % (encode({"preference": on_shard(shard)}), body) for shard in shards)
     target, asked = f"{path(generation.name, '_msearch')}?filter_path={_STEADY}", time.monotonic()
-    reply, found = generation.engine.request("POST", target, lines, raw=True), []
+    reply = generation.engine.request("POST", target, lines, raw=True)
+    return Seen(asked, _shards(reply), reply, partial(generation.engine.begin, "POST", target, lines))
+
+
+def _shards(reply: bytes) -> list[Shard]:
+    found = []
     for response in orjson.loads(reply)["responses"]:
         if "error" in response:
             raise engine_error(503, response)
         if not whole(response)["_shards"]["total"]:
-            raise Superseded(f"{generation.name!r} has lost a shard since it was cached. Try again.")
+            raise Superseded("The collection has lost a shard since it was cached. Try again.")
         aggregations = response["aggregations"]
-        found.append(Shard(_read(aggregations), next(iter(aggregations["newest"]["hits"]["hits"]), None)))
-    return Seen(asked, found, reply, partial(generation.engine.begin, "POST", target, lines))
+        found.append(Shard(read(aggregations), next(iter(aggregations["newest"]["hits"]["hits"]), None)))
+    return found
 
 
 def of_cells(generation: Generation, filters: Sequence[Json], shard: int) -> Stamps:
     """Return a stamp for each cell."""
     model = generation.model
-    by_cell = {"cells": {"terms": {"field": generation.cell_field, "size": len(model.tags)}, "aggs": _STAMP}}
+    by_cell = {"cells": {"terms": {"field": generation.cell_field, "size": len(model.tags)}, "aggs": STAMP}}
     stamps = np.zeros((len(model.tags), len(_PARTS)))
     body = {"size": 0, "query": generation.passing(filters), "aggs": by_cell}
-    for bucket in generation.search(body, preference=copy_of(shard))["aggregations"]["cells"]["buckets"]:
-        stamps[model.landmark_of[bucket["key"]]] = _read(bucket)
+    for bucket in generation.search(body, preference=on_shard(shard))["aggregations"]["cells"]["buckets"]:
+        stamps[model.landmark_of[bucket["key"]]] = read(bucket)
     return stamps
 
 
@@ -117,5 +131,6 @@ def agree(ours: ArrayLike, theirs: Stamps) -> NDArray[np.bool_]:
     return np.asarray((gaps <= theirs * (0, 0, _SQUARES_ROUNDING)).all(axis=-1))
 
 
-def _read(aggregations: Json) -> Stamps:
+def read(aggregations: Json) -> Stamps:
+    """Return the stamp that the aggregation `STAMP` gave."""
     return np.array([aggregations["stamp"][part] or 0 for part in _PARTS], np.float64)

@@ -65,7 +65,7 @@ def numbers(values: object, name: str) -> NDArray[Any]:
 def choose_origin(sample: NDArray[Any], metric: Metric) -> str | None:
     """Return, in Base64, the point to measure vectors from if they are so far from zero that 16 bits blur them."""
     centre = np.median(sample, axis=0).astype("<f4")
-    spread = np.median(np.abs(sample - centre).max(axis=1))
+    spread = np.abs(sample - centre).max()
     return to_base64(centre[None])[0] if metric == "l2" and np.abs(centre).max() > _FAR_FROM_ZERO * spread > 0 else None
 
 

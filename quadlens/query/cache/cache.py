@@ -64,7 +64,8 @@ class Cache:
                 return None
         with suppress(InputError, OSError):  # It is too large, or cannot be cached.
             if keeper and keeper.snapshot and searches >= _FEW:
-                return keeper.renew(wanted=wanted), key if wanted else None
+                snapshot = keeper.renew(wanted=wanted)
+                return (snapshot, key if wanted else None) if wanted.keys() <= snapshot.members.keys() else None
             if not filters and searches * DOCUMENTS_PER_SEARCH >= max(size, generation.count()):
                 keeper = self._keeper(None, []) if self._is_on else Keeper(self._follower, [], shared=False)
                 return keeper.renew(), None

@@ -44,13 +44,19 @@ def caught_up(old: Snapshot, generation: Generation, scope: Sequence[Json], seen
 
 
 def with_filter(snapshot: Snapshot, key: bytes, filters: list[Json]) -> Snapshot:
-    """Return the snapshot with the rows that pass some filters. A version of a document passes for good, or never."""
+    """Add the rows that pass some filters, if the engine has the same rows. A version passes for good, or never."""
     places, passing = snapshot.table.places[: len(snapshot.alive)], np.zeros(len(snapshot.alive), bool)
-    for shard in snapshot.shards:
-        versions = read_versions(snapshot.generation, filters, shard)
+    for shard, stamp, newest in zip(snapshot.shards, snapshot.stamps, snapshot.newest, strict=True):
+        versions, theirs = read_versions(snapshot.generation, [_up_to(newest)], filters, shard)
+        if not stamps.agree(stamp, theirs):  # A copy that lags would leave out rows that pass.
+            return snapshot
         passing |= (places["shard"] == shard) & np.isin(places["version"], versions)
     kept = dict(list(snapshot.members.items())[1 - MAX_FILTERS :])
     return replace(snapshot, members=kept | {key: Members.of(filters, passing)})
+
+
+def _up_to(version: int) -> Json:
+    return {"range": {VERSION: {"lte": version}}}
 
 
 def _holds(snapshot: Snapshot, hit: Json) -> bool:
@@ -94,12 +100,12 @@ class _Change:
 
     def _compare_cells(self, place: int) -> None:
         generation, shard, places = self._generation, self._old.shards[place], self._table.places[: self._count]
-        known = [*self._scope, {"range": {VERSION: {"lte": self._newest[place]}}}]
+        known = [*self._scope, _up_to(self._newest[place])]
         rows = np.flatnonzero(self._alive[: self._count] & (places["shard"] == shard))
         cells, versions = places["cell"][rows], places["version"][rows]
         theirs = stamps.of_cells(generation, known, shard)
         differs = ~stamps.agree(stamps.of_versions(versions, cells, len(theirs)), theirs)
-        living = read_versions(generation, [*known, generation.in_cells(np.flatnonzero(differs))], shard)
+        living, _ = read_versions(generation, [*known, generation.in_cells(np.flatnonzero(differs))], [], shard)
         rows, versions = rows[differs[cells]], versions[differs[cells]]
         self._remove(place, rows[~np.isin(versions, living)])
         # Writes can become visible out of order, and an alias or a role can come to show more.

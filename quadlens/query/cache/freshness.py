@@ -79,7 +79,7 @@ class Watch:
                 if statistics_at:  # They hold from now on, if the stamps that are read after them are unchanged.
                     self._statistics, self._statistics_at = answer, statistics_at if answer else None
                     answer = self._seen.ask_again()()
-                if answer != self._seen.reply:
+                if not self._seen.is_same(answer):
                     self._vouched, self._statistics = -math.inf, None
                     return
                 self._stamped = asked

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import chain
 from typing import Any, TypedDict
 
 import msgspec
@@ -51,7 +52,7 @@ def read_pages(
     query = {"bool": generation.passing(filters)["bool"] | {"should": should}}
     verbatim = replace(generation, engine=generation.engine.parsing_with(_parse))
     pages = verbatim.scan(
-        {"query": query, "size": _PAGE, "seq_no_primary_term": True}, preference=stamps.copy_of(shard)
+        {"query": query, "size": _PAGE, "seq_no_primary_term": True}, preference=stamps.on_shard(shard)
     )
     with ThreadPoolExecutor(1, "quadlens-cache-read") as pool:  # The engine fills a page while the last is parsed.
         coming = pool.submit(next, pages, None)
@@ -61,11 +62,16 @@ def read_pages(
             yield _page(generation, hits, shard), matched
 
 
-def read_versions(generation: Generation, filters: Sequence[Json], shard: int) -> Ints:
-    """Return the versions of a shard's documents that pass the filters."""
-    body = {"query": generation.passing(filters), "stored_fields": "_none_", "docvalue_fields": [VERSION]}
-    pages = generation.scan(body, preference=stamps.copy_of(shard))
-    return np.fromiter((hit["fields"][VERSION][0] for hits in pages for hit in hits), np.int64)
+def read_versions(
+    generation: Generation, among: Sequence[Json], filters: Sequence[Json], shard: int
+) -> tuple[Ints, stamps.Stamps]:
+    """Return the versions that pass the filters `among` some of a shard's documents, and the stamp of all of those."""
+    selection = {"query": generation.passing(among), "aggs": stamps.STAMP, "post_filter": generation.passing(filters)}
+    body = selection | {"stored_fields": "_none_", "docvalue_fields": [VERSION]}
+    replies = generation.scroll(body, preference=stamps.on_shard(shard))
+    first = next(replies)
+    versions = (hit["fields"][VERSION][0] for reply in chain([first], replies) for hit in reply["hits"]["hits"])
+    return np.fromiter(versions, np.int64), stamps.read(first["aggregations"])
 
 
 def _page(generation: Generation, hits: list[Json], shard: int) -> Page:
