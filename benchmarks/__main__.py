@@ -41,4 +41,5 @@ def main(names: tuple[str, ...]) -> None:
             BENCHMARKS[name](node.connect())
 
 
-main()
+if __name__ == "__main__":
+    main()

@@ -13,6 +13,7 @@ import orjson
 import psutil
 
 QUADLENS = [sys.executable, "-m", "quadlens", "--quiet"]
+_JSON = {"content-type": "application/json"}
 
 
 class Caller:
@@ -25,7 +26,7 @@ class Caller:
     def __call__(self, body: dict) -> list[str]:
         """Return the hits' ids. Raises `HTTPException` for anything but a 200 with hits."""
         connection = vars(self._local).pop("connection", None) or HTTPConnection(self._host, timeout=120)
-        connection.request("POST", self._path, orjson.dumps(body))
+        connection.request("POST", self._path, orjson.dumps(body, option=orjson.OPT_SERIALIZE_NUMPY), _JSON)
         reply = connection.getresponse()
         hits = orjson.loads(reply.read()).get("hits", {}).get("hits")
         self._local.connection = connection

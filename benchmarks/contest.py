@@ -2,27 +2,31 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import replace
 from functools import partial
 from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
+import psutil
+from opensearchpy import OpenSearch
 
 from benchmarks import filters
+from benchmarks.clients import Caller, serving
 from benchmarks.datasets import Dataset
 from benchmarks.peer import Peer
 from benchmarks.race import Ask, Outcome, at_recall, race, rate
 from benchmarks.report import seconds
 from benchmarks.truth import Truth, recall
 from quadlens import Collection
-from quadlens.plugin.connection import Engine
+from quadlens.plugin.connection import Engine, connect
 from quadlens.schemas.vectors import comparable
 
-TARGETS = (0.95, 0.99)
+RECALL = 0.97
 WARM_UP = 1500
 BATCH = 10_000
-CLIENTS = (1, 4, 16)
+CLIENTS = 16
 WRITES_A_SECOND = 500
 SECONDS = 6
 
@@ -36,30 +40,31 @@ class Row(NamedTuple):
 
 
 class Ours:
-    """quadlens, asked as a peer is. With a `max_age` it preloads."""
+    """quadlens, asked as a peer is. Its only setting is the default."""
 
-    settings = (0.15, 0.25, 0.4, 0.6, 1, 1.6, 2.8)  # Efforts
+    settings = (1,)
 
-    def __init__(self, label: str, engine: Engine, data: Dataset, max_age: float | None = None):
+    def __init__(self, label: str, engine: Engine, data: Dataset, **options: bool):
         self.label, self.name = label, data.name
-        self.collection = Collection(data.name, engine)
-        self._metric, self._max_age = data.metric, max_age
+        self.collection = Collection(data.name, engine, **options)
+        self._metric = data.metric
 
     def add(self, vectors: np.ndarray, rows: list[dict]) -> None:
         """Write the vectors and make them searchable."""
         self.collection.add_vectors(vectors, metadata=rows, metric=self._metric)
 
-    def preload(self, filter: dict | None = None) -> None:
-        """Preload a filter's vectors."""
-        self.collection.preload(filter, max_age=self._max_age)
-
     def search(self, query: np.ndarray, effort: float, filter: dict | None = None) -> list[str]:
-        """Return the ids of the top 10."""
-        return [hit.id for hit in self.collection.search(vector=query, filter=filter, effort=effort, fields=[]).hits]
+        """Return the ids of the top 10, having got their sources."""
+        return [hit.id for hit in self.collection.search(vector=query, filter=filter, effort=effort).hits]
 
     def search_many(self, queries: np.ndarray, effort: float) -> list[list[str]]:
         """Return each query's top 10."""
         return [[hit.id for hit in one.hits] for one in self.collection.search_many(queries, effort=effort, fields=[])]
+
+    def warm_up(self, query: np.ndarray, filter: dict | None = None) -> None:
+        """Search until the cache has started by itself, or has learnt the filter."""
+        while self.collection.search(vector=query, filter=filter, explain=True).explain.scored_by != "memory":
+            pass
 
 
 Contender = Ours | Peer
@@ -70,40 +75,23 @@ class Contest:
 
     def __init__(self, engine: Engine, data: Dataset, peers: Sequence[type[Peer]]):
         self._engine, self._data = engine, data
-        self._plain = Ours("quadlens", engine, data)
-        self._preloaded = [Ours("Preloaded", engine, data, 0), Ours("With max_age=1", engine, data, 1)]
-        self.ours = [self._plain, *self._preloaded]
-        self.peers = [
-            kind(engine, f"{kind.label.lower()}-{data.name}", data.vectors.shape[1], data.metric) for kind in peers
-        ]
-        self._writers = [self._plain, *self.peers]
+        self._default = Ours("quadlens", engine, data)
+        # The engine ignores this login, but quadlens cannot know that no role applies, and so checks by stamps.
+        self._with_login = Ours("With a login", engine.with_authorization("Basic YTpi"), data)
+        self._uncached = Ours("With no cache", engine, data, cache=False)
+        self.ours = [self._default, self._with_login, self._uncached]
+        self.peers = [_peer(kind, engine, data) for kind in peers]
+        for peer in self.peers:
+            peer.create()
+        self._writers = [self._default, *self.peers]
         self._truth = Truth(data.vectors, data.metric)
         self._tops = self._truth.top(data.queries)
-        self._cases = list(filters.cases(data, self._truth))
         self.curves: dict[Contender, list[Outcome]] = {}
 
     def load(self) -> Iterator[Row]:
         """Fill each."""
         rows = [{"label": int(label), "row": row} for row, label in enumerate(self._data.labels)]
         yield self._write("Vectors to searchable, fit included, s", self._data.vectors, rows)
-
-    def defaults(self) -> Iterator[list[str]]:
-        """Time `search(vector=...)` as a user calls it, beside a bare fetch of 10 ids."""
-        collection = self._plain.collection
-
-        def fetch(_: int) -> list[str]:
-            self._engine.request("POST", f"/{collection.name}/_search", {"size": 10, "_source": False})
-            return []
-
-        def ask(number: int, case: filters.Case | None = None) -> list[str]:
-            filter = filters.unseen(case.filters[number]) if case else None
-            return [hit.id for hit in collection.search(vector=self._data.queries[number], filter=filter).hits]
-
-        _warm([ask, fetch], WARM_UP)
-        for case in [None, *self._cases]:
-            ours, floor = race([partial(ask, case=case), fetch], case.tops if case else self._tops)
-            figures = f"{ours.recall:.3f}", f"{ours.median:.2f}", f"{ours.p99:.2f}", f"{ours.median / floor.median:.1f}"
-            yield [case.name if case else "None", *figures]
 
     def merge(self) -> Iterator[Row]:
         """Merge each to one segment, which is how all search best."""
@@ -118,11 +106,11 @@ class Contest:
 
     def memory(self) -> Iterator[Row]:
         """Count the bytes that queries scan, less full vectors that only rescore. Only Elasticsearch tells them."""
-        send, name = self._engine.request, self._plain.name
+        send, name = self._engine.request, self._default.name
         usage = send("POST", f"/{name}/_disk_usage", params={"run_expensive_tasks": True})
         (fields,) = (index["fields"] for index in usage.values() if "fields" in index)
         scanned = (field for name, field in fields.items() if name.startswith(("quadlens.cell_", "quadlens.code_")))
-        sizes = {self._plain.label: sum(field["total_in_bytes"] for field in scanned)}
+        sizes = {self._default.label: sum(field["total_in_bytes"] for field in scanned)}
         for peer in self.peers:
             files = send("GET", f"/{peer.name}/_stats/dense_vector")["_all"]["total"]["dense_vector"]["off_heap"]
             sizes[peer.label] = files["total_vex_size_bytes"] + (
@@ -132,46 +120,73 @@ class Contest:
             "Memory for each vector, bytes", {label: size / len(self._data.vectors) for label, size in sizes.items()}
         )
 
+    def warm(self) -> Iterator[Row]:
+        """Count the cache's price: filling it from the engine, and opening its files in another client."""
+        label, query = self._default.label, self._data.queries[0]
+        filling, busy = Collection(self._data.name, self._engine), self._engine_seconds()
+        yield Row("Filling the cache, s", {label: seconds(filling.preload)})
+        yield Row("The engine's processor time for that, s", {label: self._engine_seconds() - busy})
+        yield Row("The cache's files, MB", {label: filling.status()["cache_bytes"] / 1e6})
+        filling.unload()
+        with ProcessPoolExecutor(1) as pool:
+            took, memory = pool.submit(_reopen, self._engine.url, replace(self._data, vectors=query[None])).result()
+        yield Row("Warm again in a new process, s", {label: took})
+        yield Row("Its own memory for the cache, MB", {label: memory / 1e6})
+        self._default.warm_up(query)
+        self._with_login.collection.preload()
+
     def single(self) -> Iterator[Row]:
-        """Compare unfiltered queries at equal recall."""
-        yield Row("Preloading, s", {one.label: seconds(one.preload) for one in self._preloaded})
+        """Compare unfiltered queries."""
         self.curves = self._sweep([*self.ours, *self.peers])
-        for target in TARGETS:
-            for figure in ("median", "p99"):
-                yield _at(f"One query, recall {target}, {figure} ms", self.curves, target, figure)
+        yield from _compared("One query, ms", self.curves)
+        yield Row("The same, p99 ms", {one.label: _cost(one, curve, "p99") for one, curve in self.curves.items()})
+
+    def other_clients(self) -> Iterator[Row]:
+        """Compare with the peer through its official client, and the gateway with the peer asked directly."""
+        (peer,), queries, official = self.peers, self._data.queries, OpenSearch(self._engine.url)
+
+        def by_official(candidates: int, number: int) -> list[str]:
+            reply = official.search(index=peer.name, body=peer.body(queries[number], candidates))
+            return [hit["_id"] for hit in reply["hits"]["hits"]]
+
+        def by_gateway(number: int) -> list[str]:
+            return caller({"query": {"similar_image": {"vector": queries[number]}}})
+
+        with serving(["--url", self._engine.url, "--index", self._data.name, "--json"]) as (_, address):
+            caller, direct = Caller(address, self._data.name), Caller(self._engine.url, peer.name)
+            for work, ours, theirs in (
+                ("One query, the peer through opensearch-py, ms", partial(self._ask, self._default, 1), by_official),
+                ("One query over HTTP, ms", by_gateway, lambda setting, n: direct(peer.body(queries[n], setting))),
+            ):
+                askers = [ours, *(partial(theirs, setting) for setting in self._near_target(peer))]
+                _warm(askers, WARM_UP)
+                outcomes = race(askers, self._tops)
+                yield next(_compared(work, {self._default: outcomes[:1], peer: outcomes[1:]}))
 
     def concurrent(self) -> Iterator[Row]:
         """Count the queries that several threads get answered."""
-        for clients in CLIENTS:
-            rates = {one.label: rate(self._asker(one), clients, SECONDS / 2) for one in self.curves}
-            yield Row(f"Queries a second, {clients} at once", rates, is_rate=True)
+        rates = {one.label: rate(self._asker(one), CLIENTS, SECONDS / 2) for one in self.curves}
+        yield Row(f"Queries a second, {CLIENTS} at once", rates, is_rate=True)
 
     def filtered(self) -> Iterator[Row]:
-        """Compare filtered queries at equal recall, with a filter that is new and with one that is not."""
-        for case in self._cases[1:]:
-            for one in self._preloaded:
-                for filter in {str(filter): filter for filter in case.filters}.values():
-                    one.preload(filter)
-            for use, vary, others in (("first use", filters.unseen, []), ("repeat", dict, self._preloaded)):
-                curves = self._sweep([*self._writers, *others], case, vary)
-                yield _at(f"Filter {case.name}, {use}, recall 0.95, ms", curves, 0.95)
+        """Compare filtered queries, with a filter that is new and with one that is not."""
+        for case in filters.cases(self._data, self._truth):
+            yield from _compared(f"Filter {case.name}, new, ms", self._sweep(self._writers, case, filters.unseen))
+            for query, filter in {str(one): (self._data.queries[0], one) for one in case.filters}.values():
+                self._default.warm_up(query, filter)
+            yield from _compared(f"Filter {case.name}, repeated, ms", self._sweep(self._writers, case))
 
     def batch(self) -> Iterator[Row]:
         """Compare `search_many` with `_msearch`: the held-out queries, then indexed vectors to make up the number."""
         queries = np.vstack([self._data.queries, self._data.vectors])[:BATCH]
-        curves: dict[Contender, list[Outcome]] = {one: [] for one in [*self.ours[:2], *self.peers]}
+        curves: dict[Contender, list[Outcome]] = {one: [] for one in [self._default, self._uncached, *self.peers]}
         for one, outcomes in curves.items():
-            # Only the settings around the targets, going by single queries
-            reached = np.searchsorted([outcome.recall for outcome in self.curves[one]], TARGETS[0])
-            for setting in one.settings[max(reached - 1, 0) :]:
+            for setting in self._near_target(one):
                 start = time.perf_counter()
                 found = one.search_many(queries, setting)
                 spent = time.perf_counter() - start
                 outcomes.append(Outcome(recall(found[: len(self._tops)], self._tops), spent, spent))
-                if outcomes[-1].recall >= TARGETS[-1]:
-                    break
-        for target in TARGETS:
-            yield _at(f"{BATCH:,} queries, recall {target}, s", curves, target)
+        yield from _compared(f"{BATCH:,} queries, s", curves)
 
     def duplicates(self) -> Iterator[Row]:
         """Link the closest pairs, which hold 2% of the vectors. A peer asks with every vector, at its least setting."""
@@ -190,7 +205,7 @@ class Contest:
             return {int(id): group for group in groups for id in group}
 
         times, shares = {}, {}
-        for one in [*self.ours[:2], *self.peers]:
+        for one in [self._default, self._uncached, *self.peers]:
             start = time.perf_counter()
             links = linked(one)
             times[one.label] = time.perf_counter() - start
@@ -204,51 +219,59 @@ class Contest:
         yield self._write(f"Adding {count:,} vectors, s", *self._blends(0, count))
 
     def while_indexing(self) -> Iterator[Row]:
-        """Time queries while another thread writes and refreshes once a second."""
-
-        def write(writer: Contender, turn: int) -> None:
-            for second in range(turn * SECONDS, (turn + 1) * SECONDS):
-                blends = self._blends(len(self._data.vectors) // 10 + second * WRITES_A_SECOND, WRITES_A_SECOND)
-                time.sleep(max(1 - seconds(partial(writer.add, *blends)), 0))
-
-        times = {}
-        for turn, one in enumerate(self.curves):
-            if one in self._preloaded:
-                one.preload()
-            ask, spent = self._asker(one), []
-            with ThreadPoolExecutor(1) as pool:
-                writing = pool.submit(write, one if isinstance(one, Peer) else Ours("", self._engine, self._data), turn)
+        """Time queries while another process writes and refreshes once a second."""
+        times, start = {}, len(self._data.vectors) // 10
+        batches = [self._blends(start + turn * WRITES_A_SECOND, WRITES_A_SECOND) for turn in range(SECONDS + 1)]
+        data = replace(self._data, vectors=self._data.vectors[:1])
+        self._default.warm_up(self._data.queries[0])
+        with ProcessPoolExecutor(1) as pool:
+            for one in self._writers:
+                write = partial(pool.submit, _write_each_second, type(one), self._engine.url, data)
+                write(batches[:1]).result()  # The process starts, and loads the model.
+                ask, spent, writing = self._asker(one), [], write(batches[1:])
                 while not writing.done():
                     spent.append(1000 * seconds(ask))
-            writing.result()
-            times[one.label] = spent
-            self._settle()
-        for name, share in (("median", 50), ("p99", 99)):
-            figures = {label: np.percentile(spent, share) for label, spent in times.items()}
-            yield Row(f"One query while indexing, {name} ms", figures)
+                writing.result()
+                times[one.label] = spent
+                self._settle()
+        for name, figure in (("median", np.median), ("mean", np.mean), ("p99", partial(np.percentile, q=99))):
+            yield Row(f"One query while indexing, {name} ms", {label: figure(spent) for label, spent in times.items()})
 
     def close(self) -> None:
         """Delete the indices."""
-        self._plain.collection.drop()
+        self._default.collection.drop()
         for peer in self.peers:
             self._engine.request("DELETE", f"/{peer.name}")
+
+    def _ask(self, one: Contender, setting: float, number: int, filter: dict | None = None) -> list[str]:
+        return one.search(self._data.queries[number], setting, filter)
 
     def _sweep(
         self, contenders: Sequence[Contender], case: filters.Case | None = None, vary: Callable[[dict], dict] = dict
     ) -> dict[Contender, list[Outcome]]:
         def ask(one: Contender, setting: float, number: int) -> list[str]:
-            return one.search(self._data.queries[number], setting, case and vary(case.filters[number]))
+            return self._ask(one, setting, number, case and vary(case.filters[number]))
 
         _warm([partial(ask, one, one.settings[0]) for one in contenders], filters.QUERIES if case else WARM_UP)
         askers = [partial(ask, one, setting) for one in contenders for setting in one.settings]
         outcomes = iter(race(askers, case.tops if case else self._tops))
         return {one: list(islice(outcomes, len(one.settings))) for one in contenders}
 
+    def _near_target(self, one: Contender) -> Sequence[float]:
+        """Return the least setting that passed the target in single queries, after the one before it."""
+        reached = np.searchsorted([outcome.recall for outcome in self.curves[one]], RECALL)
+        return one.settings[max(reached - 1, 0) : reached + 1]
+
     def _asker(self, one: Contender) -> Callable[[], object]:
-        """Return a function that asks the next query, at the least setting that passed a recall of 0.95."""
-        setting = one.settings[np.searchsorted([outcome.recall for outcome in self.curves[one]], TARGETS[0])]
+        """Return a function that asks the next query, at whichever of those settings came nearer to the target."""
+        recalls = {setting: outcome.recall for setting, outcome in zip(one.settings, self.curves[one], strict=True)}
+        setting = min(self._near_target(one), key=lambda setting: abs(recalls[setting] - RECALL))
         queries = cycle(list(self._data.queries))
         return lambda: one.search(next(queries), setting)
+
+    def _engine_seconds(self) -> float:
+        (node,) = self._engine.request("GET", "/_nodes/stats/process")["nodes"].values()
+        return node["process"]["cpu"]["total_in_millis"] / 1000
 
     def _blends(self, start: int, count: int) -> tuple[np.ndarray, list[dict]]:
         """Return blends of indexed vectors, which stand for new data of the same kind, and their metadata."""
@@ -276,5 +299,35 @@ def _warm(askers: Sequence[Ask], rounds: int) -> None:
             ask(number % filters.QUERIES)
 
 
-def _at(work: str, curves: dict[Contender, list[Outcome]], target: float, figure: str = "median") -> Row:
-    return Row(work, {one.label: at_recall(outcomes, target, figure) for one, outcomes in curves.items()})
+def _cost(one: Contender, outcomes: list[Outcome], figure: str = "median") -> float:
+    """Return our cost as it is, and a peer's at a recall of just the target."""
+    return getattr(outcomes[0], figure) if isinstance(one, Ours) else at_recall(outcomes, RECALL, figure)
+
+
+def _compared(work: str, curves: dict[Contender, list[Outcome]]) -> Iterator[Row]:
+    yield Row(work, {one.label: _cost(one, outcomes) for one, outcomes in curves.items()})
+    yield Row(
+        "Its recall", {one.label: outcomes[0].recall for one, outcomes in curves.items() if isinstance(one, Ours)}
+    )
+
+
+def _peer(kind: type[Peer], engine: Engine, data: Dataset) -> Peer:
+    return kind(engine, f"{kind.label.lower()}-{data.name}", data.vectors.shape[1], data.metric)
+
+
+def _reopen(url: str, data: Dataset) -> tuple[float, int]:
+    """Return the seconds from a first search until the cache answers, and the private bytes that it then takes."""
+
+    def private() -> int:
+        return (memory := psutil.Process().memory_info()).rss - memory.shared
+
+    ours = Ours("", connect(url), data)
+    ours.search(data.queries[0], 1)
+    before = private()
+    return seconds(partial(ours.warm_up, data.queries[0])), private() - before
+
+
+def _write_each_second(kind: type[Contender], url: str, data: Dataset, batches: list[tuple]) -> None:
+    writer = Ours("", connect(url), data) if kind is Ours else _peer(kind, connect(url), data)
+    for batch in batches:
+        time.sleep(max(1 - seconds(partial(writer.add, *batch)), 0))

@@ -25,12 +25,12 @@ def run(engine: Engine) -> None:
     with tempfile.TemporaryDirectory() as folder:
         _clipart(engine, Path(folder))
     with tempfile.TemporaryDirectory() as folder:
-        _stamps(Collection("stamps", engine), Path(folder))
+        _stamps(Collection("stamps", engine, cache=False), Path(folder))
 
 
 def _clipart(engine: Engine, folder: Path) -> None:
     data = datasets.clipart()
-    collection = Collection("described", engine, embedder=Replay(data.name, data.vectors, reads_text=True))
+    collection = Collection("described", engine, embedder=Replay(data.name, data.vectors, reads_text=True), cache=False)
     write_pictures(folder, len(data.vectors))
     collection.add_images(folder, thumbnails=False)
     truth, rows = Truth(data.vectors, data.metric), []

@@ -10,6 +10,7 @@ from quadlens.plugin.connection import Engine
 
 # Stored fields are compressed in blocks, so an id is quicker to get from doc values.
 _IDS_ONLY = {"size": 10, "stored_fields": "_none_", "docvalue_fields": ["row"]}
+_WITH_SOURCES = {"size": 10, "_source": {"excludes": ["vector"]}}
 
 
 class Peer(ABC):
@@ -22,10 +23,14 @@ class Peer(ABC):
         self._engine = engine
         self.name = name
         self._is_cosine = metric == "cosine"  # Unit vectors under inner product are quicker than cosine.
-        vector, settings = self._definition(dimension)
+        self._dimension = dimension
+
+    def create(self) -> None:
+        """Make the index."""
+        vector, settings = self._definition(self._dimension)
         settings |= {"number_of_shards": 1, "number_of_replicas": 0, "refresh_interval": -1}
         properties = {"vector": vector, "label": {"type": "double"}, "row": {"type": "double"}}
-        engine.request("PUT", f"/{name}", {"settings": settings, "mappings": {"properties": properties}})
+        self._engine.request("PUT", f"/{self.name}", {"settings": settings, "mappings": {"properties": properties}})
 
     @abstractmethod
     def _definition(self, dimension: int) -> tuple[dict, dict]:
@@ -40,32 +45,33 @@ class Peer(ABC):
 
         def send(start: int) -> None:
             pairs = zip(self._prepared(vectors[start : start + 2000]), rows[start : start + 2000], strict=True)
-            items = [
+            items = (
                 bulk.action("index", {"_id": str(row["row"])}) + _line(row | {"vector": one}) for one, row in pairs
-            ]
-            if refusals := bulk.send(self._engine, self.name, items, is_alias=False):
-                raise next(iter(refusals.values()))
+            )
+            bulk.send_all(self._engine, self.name, items, is_alias=False)
 
         list(bulk.concurrently(send, range(0, len(vectors), 2000)))
         self._engine.request("POST", f"/{self.name}/_refresh", timeout=3600)
 
     def search(self, query: np.ndarray, candidates: int, filter: dict | None = None) -> list[str]:
-        """Return the ids of the top 10."""
-        return _ids(self._engine.request("POST", f"/{self.name}/_search", self._body(query, candidates, filter)))
+        """Return the ids of the top 10, having fetched their sources."""
+        reply = self._engine.request("POST", f"/{self.name}/_search", self.body(query, candidates, filter))
+        return [hit["_id"] for hit in reply["hits"]["hits"]]
+
+    def body(self, query: np.ndarray, candidates: int, filter: dict | None = None, hits: dict = _WITH_SOURCES) -> dict:
+        """Return the request for the top 10."""
+        return hits | self._query(self._prepared(query), candidates, {"filter": filter} if filter else {})
 
     def search_many(self, queries: np.ndarray, candidates: int) -> list[list[str]]:
         """Return each query's top 10, through concurrent `_msearch` requests."""
 
         def send(some: np.ndarray) -> list[dict]:
-            body = b"".join(b"{}\n" + _line(self._body(query, candidates, None)) for query in some)
+            body = b"".join(b"{}\n" + _line(self.body(query, candidates, hits=_IDS_ONLY)) for query in some)
             trimmed = {"filter_path": "responses.hits.hits.fields"}
             return self._engine.request("POST", f"/{self.name}/_msearch", body, params=trimmed)["responses"]
 
         batches = np.array_split(queries, len(queries) // 200 + 1)
         return [_ids(reply) for replies in bulk.concurrently(send, batches) for reply in replies]
-
-    def _body(self, query: np.ndarray, candidates: int, filter: dict | None) -> dict:
-        return _IDS_ONLY | self._query(self._prepared(query), candidates, {"filter": filter} if filter else {})
 
     def _prepared(self, vectors: np.ndarray) -> np.ndarray:
         return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True) if self._is_cosine else vectors

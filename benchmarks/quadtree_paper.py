@@ -48,7 +48,7 @@ def run(engine: Engine, sizes: Sequence[int] = SIZES, queries: int = QUERIES, pa
     held_out = comparable(data.queries, data.metric)
     columns = []
     for size in sizes:
-        collection = Collection(f"quadtree-paper-{size}", engine)
+        collection = Collection(f"quadtree-paper-{size}", engine, cache=False)
         try:
             collection.add_vectors(data.vectors[:size], metric=data.metric)
             study = Study(comparable(data.vectors[:size], data.metric), held_out, queries)

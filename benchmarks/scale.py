@@ -31,7 +31,7 @@ def sizes(engine: Engine) -> None:
     mirrored = data.vectors.reshape(-1, 4, 4, 8)[:, :, ::-1, ::-1].reshape(-1, 128)
     vectors, queries, rows = np.vstack([data.vectors, mirrored]), data.queries[:500], []
     for size in SIZES:
-        collection = Collection(f"sift-{size}", engine)
+        collection = Collection(f"sift-{size}", engine, cache=False)
         with tempfile.TemporaryDirectory() as folder:
             np.save(file := Path(folder, "vectors.npy"), vectors[:size])
             command = [*QUADLENS, "index", "--vectors", file, "--metric", "l2", "--url", engine.url]
@@ -49,7 +49,7 @@ def growth(engine: Engine) -> None:
     data = datasets.fashion()
     order = np.argsort(data.labels, kind="stable")
     vectors, ends = data.vectors[order], np.bincount(data.labels).cumsum()
-    collection, rows = Collection("growing", engine), []
+    collection, rows = Collection("growing", engine, cache=False), []
     collection.add_vectors(vectors[:50])
     for label, (start, end) in enumerate(zip([50, *ends], ends, strict=False)):
         collection.add_vectors(vectors[start:end])
@@ -107,7 +107,7 @@ def _measure(collection: Collection, queries: np.ndarray, truth: Truth):
         return [hit.id for hit in collection.search(vector=queries[number]).hits]
 
     tops = truth.top(queries)
-    race([ask] * 3, tops)  # Each fit has a script of its own for the engine to compile.
+    race([ask] * 3, tops)  # The engine compiles its hot paths.
     return race([ask], tops)[0]
 
 

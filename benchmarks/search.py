@@ -7,19 +7,17 @@ import numpy as np
 from benchmarks.contest import Contest, Row
 from benchmarks.datasets import Dataset
 from benchmarks.peer import DenseBbq, DenseHnsw, LuceneHnsw
-from benchmarks.report import plot, publish
+from benchmarks.report import publish
 from quadlens.plugin.connection import Engine
 from tests import engines
 
 
 def run(engine: Engine, data: Dataset) -> None:
-    """Publish a data set's two tables and its plot."""
+    """Publish a data set's table."""
     contest = Contest(engine, data, [LuceneHnsw])
-    rows = [*contest.load()]
-    publish(f"{data.name} defaults", ["Filter", "Recall@10", "Median ms", "p99 ms", "Bare fetches"], contest.defaults())
-    rows += [*contest.merge(), *contest.single(), *contest.concurrent(), *contest.filtered(), *contest.batch()]
-    rows += [*contest.duplicates(), *contest.extend(), *contest.while_indexing()]
-    _finish(data.name, contest, rows)
+    steps = [contest.load, contest.merge, contest.warm, contest.single, contest.other_clients, contest.concurrent]
+    steps += [contest.filtered, contest.batch, contest.duplicates, contest.extend, contest.while_indexing]
+    _finish(data.name, contest, [row for step in steps for row in step()])
 
 
 def run_on_elasticsearch(data: Dataset) -> None:
@@ -27,8 +25,8 @@ def run_on_elasticsearch(data: Dataset) -> None:
     with engines.elasticsearch(heap="4g") as node:
         data = replace(data, queries=data.queries[:300])
         contest = Contest(node.connect(), data, [DenseHnsw, DenseBbq])
-        rows = [*contest.load(), *contest.merge(), *contest.memory(), *contest.single(), *contest.batch()]
-        _finish("elasticsearch", contest, [*rows, *contest.extend()])
+        rows = [*contest.load(), *contest.merge(), *contest.memory(), *contest.warm(), *contest.single()]
+        _finish("elasticsearch", contest, [*rows, *contest.batch(), *contest.extend()])
 
 
 def _finish(name: str, contest: Contest, rows: list[Row]) -> None:
@@ -45,5 +43,4 @@ def _finish(name: str, contest: Contest, rows: list[Row]) -> None:
 
     table = [[row.work, *(cell(row, label) for label in peers + ours)] for row in rows]
     publish(f"{name} versus", ["Work", *peers, *ours], table)
-    plot(name, {one.label: outcomes for one, outcomes in contest.curves.items()})
     contest.close()

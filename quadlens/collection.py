@@ -260,8 +260,12 @@ class Collection:
         """Measure recall, NDCG and latency against exact search, asking with some of the collection's own entries."""
         from quadlens.query.evaluation import evaluate
 
+        # A cache that started half way would be measured for some settings and not for others.
+        asked = (
+            self if self._cache.has_started else Collection(self.name, self.engine, scripts=self._scripts, cache=False)
+        )
         return self.read(
-            lambda reader: evaluate(reader, self.search, k, queries, listed(strategies), listed(efforts), filter)
+            lambda reader: evaluate(reader, asked.search, k, queries, listed(strategies), listed(efforts), filter)
         )
 
     def status(self) -> Json:

@@ -93,7 +93,10 @@ class Session:
     def _send(self, body: Json) -> Json:
         if self.explanation:
             self.explanation.requests.append(orjson.loads(encode(body)))
-        return self.reader.generation.search(body, **({"preference": self.preference} if self.preference else {}))
+        return self._asked_for(body).search(body, **({"preference": self.preference} if self.preference else {}))
+
+    def _asked_for(self, body: Json) -> Generation:
+        return self.reader.generation
 
     def returning(self) -> Json:
         """Return the part of a request that says what a hit holds."""

@@ -11,6 +11,7 @@ import msgspec
 
 from quadlens.collection import Collection
 from quadlens.errors import EngineError, InputError
+from quadlens.plugin.generation import Generation
 from quadlens.plugin.paths import path
 from quadlens.query.examples import Embeddings, query_vector
 from quadlens.query.paging import ranking
@@ -63,11 +64,11 @@ class _Verbatim(Session):
     def cached_source(self, text: bytes) -> Any:
         return msgspec.Raw(text)
 
-    def _send(self, body: Json) -> Json:
+    def _asked_for(self, body: Json) -> Generation:
         generation = self.reader.generation
-        if body.get("_source"):
-            generation = replace(generation, engine=generation.engine.parsing_with(verbatim.ranked_reply))
-        return generation.search(body)
+        if not body.get("_source"):
+            return generation
+        return replace(generation, engine=generation.engine.parsing_with(verbatim.ranked_reply))
 
 
 class _Ranking:

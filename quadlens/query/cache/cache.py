@@ -36,6 +36,11 @@ class Cache:
         self._uses: LRUCache[bytes, int] = LRUCache(1024)
         self._lock = threading.Lock()
 
+    @property
+    def has_started(self) -> bool:
+        """Whether anything is cached, or about to be."""
+        return bool(self._keepers)
+
     def lend[T](
         self, generation: Generation, filters: Sequence[Json], since: float, work: Callable[[Snapshot, bytes | None], T]
     ) -> T | None:
