@@ -17,7 +17,8 @@ from tests.samples import clustered, ids
 ENDPOINTS = re.compile(
     r"""GET\ / | (GET|PUT|DELETE)\ /INDEX | POST\ /_aliases | (POST|DELETE)\ /_search/scroll
     | (GET|PUT)\ /INDEX/(_mapping|_settings) | GET\ /INDEX/_alias | PUT\ /INDEX/_block/write
-    | POST\ /INDEX/(_bulk|_mget|_msearch|_refresh|_search|_update/[^/]+) | (GET|PUT|DELETE)\ /(INDEX/_doc|_scripts)/[^/]+""",
+    | POST\ /INDEX/(_bulk|_mget|_msearch|_refresh|_search|_update/[^/]+)
+    | (GET|PUT|DELETE)\ /(INDEX/_doc|_scripts)/[^/]+""",
     re.VERBOSE,
 )
 SETTINGS = {
