@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
@@ -66,7 +67,7 @@ def add_vectors(
     rows = replace(rows, origin=manifest.origin)
     numbers: Sequence[object] | Ints
     if names is None:
-        numbers = sources.number_rows(target.ledger, matrix, lambda: target.read(lambda now: _refuse_copy(now, rows)))
+        numbers = sources.number_rows(target.ledger, matrix, partial(_refuse_copy, target, rows))
     else:
         sources.reserve_numbers(target.ledger, numbers := names)
 
@@ -108,22 +109,26 @@ def _check_fits(manifest: Manifest, draft: Manifest) -> None:
         raise InputError(f"{name} uses the {manifest.metric} metric, not {draft.metric}. Use another collection.")
 
 
-def _refuse_copy(generation: Generation, rows: Rows) -> None:
-    """Refuse a matrix most of whose rows the collection has already: it is an edit, and would be doubled."""
-    places = np.unique(np.linspace(0, len(rows) - 1, _SAMPLED_ROWS).astype(np.intp))
+def _refuse_copy(target: Owned, rows: Rows, start: int) -> None:
+    """Refuse the rows from `start` on if the collection has most of them: they are an edit, and would be doubled."""
+    places = np.unique(np.linspace(start, len(rows) - 1, _SAMPLED_ROWS).astype(np.intp))
     sample = dict(zip(vectors.to_base64(vectors.quantize(rows[places])), places.tolist(), strict=True))
     if len(sample) < 3:  # Too few to tell an edit from a repeated vector
         return
-    # Equal vectors have the same point on the map, so only the documents in its smallest square are read.
-    squares = {"terms": {fields.TAGS: quadtree.paths(generation.model.project(rows[places]))}}
-    hits = chain.from_iterable(generation.scan({"query": squares, **values_only(fields.VECTOR)}))
     unpadded = {vector.rstrip("="): row for vector, row in sample.items()}  # As OpenSearch returns them
-    found = {unpadded.get(hit["fields"][fields.VECTOR][0].rstrip("=")): id_of(hit) for hit in hits}
+
+    def look_up(generation: Generation) -> dict[int | None, str]:
+        # Equal vectors have the same point on the map, so only the documents in its smallest square are read.
+        squares = {"terms": {fields.TAGS: quadtree.paths(generation.model.project(rows[places]))}}
+        hits = chain.from_iterable(generation.scan({"query": squares, **values_only(fields.VECTOR)}))
+        return {unpadded.get(hit["fields"][fields.VECTOR][0].rstrip("=")): id_of(hit) for hit in hits}
+
+    found = target.read(look_up)
     found.pop(None, None)
     if 2 * len(found) > len(sample):
         row = min(row for row in found if row is not None)
         raise InputError(
-            f"Most of these vectors are in {generation.name!r} already: row {row} is there with the id {found[row]!r}. "
+            f"Most of these vectors are in {target.name!r} already: row {row} is there with the id {found[row]!r}. "
             "To replace them, give the ids that they have. To add them again, give unused ones. "
             "Ids come from an id column, --first-id N or ids=. Nothing was changed."
         )

@@ -3,7 +3,7 @@
 import zlib
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from quadlens.errors import EngineError, InputError, NotFound
@@ -56,6 +56,10 @@ class Owned(Target):
                 )
             return generation
         return None
+
+    def index(self) -> Index:
+        """Return the index under its own name, past any filter that the user has put on the alias."""
+        return replace(index := super().index(), name=index.index)
 
     def check(self, index: Index, overrides: Json | None = None) -> None:
         """Also note what kind of collection it is, since what is written from now on is made for that."""

@@ -3,14 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import NamedTuple
 
 from quadlens.errors import InputError
 from quadlens.indexer.embedding import Page
 from quadlens.indexer.scan import File
 from quadlens.indexer.sources import Folder
-from quadlens.plugin.generation import Generation
+from quadlens.plugin.generation import Generation, values_only
 from quadlens.schemas import fields
 
 NO_ROW = ""  # The digest of a document without metadata
@@ -57,12 +57,13 @@ class Plan:
 
 
 def read_indexed(generation: Generation, folder: Folder) -> Iterator[Indexed]:
-    """Yield a folder's documents."""
-    names = [fields.ID, fields.PATH, fields.CONTENT, fields.DIGEST, fields.FRAME, fields.FRAMES, fields.LOCATION]
-    body = {"query": {"term": {fields.FOLDER: folder.label}}, "stored_fields": "_none_", "docvalue_fields": names}
-    for hits in generation.scan(body):
-        for hit in hits:
-            id, path, content, digest, frame, frames, location = (hit["fields"].get(name, (None,))[0] for name in names)
+    """Yield a folder's documents. A copy that the user made under another `_id` is none of them."""
+    names = [fields.PATH, fields.CONTENT, fields.DIGEST, fields.FRAME, fields.FRAMES, fields.LOCATION]
+    for hit in chain.from_iterable(
+        generation.scan({"query": {"term": {fields.FOLDER: folder.label}}, **values_only(*names)})
+    ):
+        if fields.document_key(id := hit["fields"][fields.ID][0]) == hit["_id"]:
+            path, content, digest, frame, frames, location = (hit["fields"].get(name, (None,))[0] for name in names)
             yield Indexed(id, path, content, digest or NO_ROW, frame or 0, frames or 1, location is not None)
 
 

@@ -45,7 +45,7 @@ def rebuild(
 ) -> None:
     """Move a collection to a new generation. Until the last step, the old one serves and is left whole."""
     engine, ledger = target.engine, target.ledger
-    index = data_index(old.name, manifest.generation)
+    index = data_index(target.name, manifest.generation)
     settings = {name: value for name, value in target.index().settings.items() if not name.startswith(_NOT_INHERITED)}
     if engine.serverless:
         settings = {name: value for name, value in settings.items() if not name.startswith(_MANAGED_BY_SERVERLESS)}
@@ -76,7 +76,7 @@ def rebuild(
         if copied != original:
             raise EngineError(f"The refit copied {copied:,} of {original:,} documents, and was undone. Run it again.")
         lease.confirm()
-        _swap(old, index)
+        _swap(old, target.name, index)
     finally:
         with suppress(QuadlensError):  # The next holder of the lease tidies up otherwise.
             lease.confirm()
@@ -123,7 +123,7 @@ def _end_filling(index: str) -> Json:
     return {"remove": {"index": index, "alias": _filling(index), "must_exist": True}}
 
 
-def _swap(old: Generation, index: str) -> None:
+def _swap(old: Generation, name: str, index: str) -> None:
     """Move the aliases. Deleting the old index in the same step would fail searches before they could see why."""
     aliases = Index.open(old.engine, old.index).aliases
     actions = [
@@ -134,7 +134,7 @@ def _swap(old: Generation, index: str) -> None:
     try:
         old.engine.request("POST", "/_aliases", {"actions": actions})
     except EngineError:
-        if Index.open(old.engine, old.name).index != index:  # Or only the first answer was lost.
+        if Index.open(old.engine, name).index != index:  # Or only the first answer was lost.
             raise
 
 

@@ -89,6 +89,7 @@ class Records:
                     continue
                 ours = {"id": record.id, "vector": stored[row], **record.facts}
                 base = old if old.source else record.former or old
+                old.is_ingested = base.is_ingested
                 source = self._merged(base, record.metadata, ours | (fits.get(row) or fields.fit_of(old.ours)))
                 # A write whose answer was lost looks unchanged the second time.
                 change = "unchanged" if source == old.source else "updated" if old.source else "added"

@@ -82,7 +82,7 @@ def _refit(target: Target, only_if_needed: bool, shards: int | None) -> None:
         if only_if_needed:
             if not (complaint := Health.of(old).complaint):  # The last holder of the lease has seen to it.
                 return
-            log.info("Refitting %s, since %s", old.name, complaint)
+            log.info("Refitting %s, since %s", target.name, complaint)
         if old.is_blocked:
             raise InputError(f"The index {old.index} has a block (index.blocks.*). Lift it, then refit.")
         target.check(old, SUSPENDED)

@@ -121,10 +121,10 @@ def forget_all(ledger: Ledger) -> None:
     ledger.change(_NUMBERS, lambda _: {"series": secrets.token_hex(4)})  # Each matrix's record is named after it.
 
 
-def number_rows(ledger: Ledger, matrix: NDArray[Any], check_new: Callable[[], None]) -> Ints:
+def number_rows(ledger: Ledger, matrix: NDArray[Any], check_new: Callable[[int], None]) -> Ints:
     """Return an id for each row. A matrix seen before keeps its numbers, even if rows were added at its end.
 
-    `check_new` is called before any other matrix is given numbers.
+    `check_new` is told the first of the rows that are about to get new numbers.
     """
     rows = Rows(matrix, "l2")  # As given: scaled to unit length, they could differ in a last bit between machines.
     if not (series := ledger.read(_NUMBERS).get("series")):
@@ -141,8 +141,7 @@ def number_rows(ledger: Ledger, matrix: NDArray[Any], check_new: Callable[[], No
         matching = [known for known in inputs if digests.get(known["length"]) == known["digest"]]
         longest: Json = max(matching, key=lambda known: known["length"]) if matching else {"length": 0, "runs": []}
         if new := len(rows) - longest["length"]:
-            if not longest["length"]:
-                check_new()
+            check_new(longest["length"])
             runs = [*longest["runs"], [_allocate(ledger, digests[len(rows)], new), new]]
             longest = {"length": len(rows), "digest": digests[len(rows)], "runs": runs}
         return {"inputs": [*(known for known in inputs if known is not longest), longest]}

@@ -24,7 +24,7 @@ _CODEBOOK_SAMPLE = 12_288
 _PULLING_LANDMARKS = 3
 _HITS_BEYOND = 0.25  # How much further than its nearest landmark a query's tenth hit lies, in residuals
 _REACH = 0.7
-_MOST_STRETCH = 2  # A description is stretched far more, and has a calibration of its own.
+_MOST_STRETCH = 3  # A description is stretched far more, and has a calibration of its own.
 
 
 @dataclass(frozen=True)
@@ -144,7 +144,9 @@ class Probes:
         """
         last, residual = distances / self.codec.scale**2, self.codec.residual
         beyond = np.maximum(last - (self.remoteness + _HITS_BEYOND * residual), 0)
-        reach = beyond + _REACH * np.sqrt(last * (residual * effort))
+        # Hits that are nearer than any landmark are unlike the vectors of the fit, and have longer residuals.
+        residuals = residual + np.maximum(self.remoteness - last, 0) / 2
+        reach = beyond + _REACH * np.sqrt(last * residuals * effort)
         return np.asarray(reach * np.minimum(self.stretch, _MOST_STRETCH))
 
 

@@ -5,7 +5,6 @@ The `elasticsearch` client refuses OpenSearch and older servers, but the transpo
 
 import hashlib
 import os
-import secrets
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,7 +19,7 @@ import urllib3
 from elastic_transport import HttpHeaders, Transport, Urllib3HttpNode
 
 from quadlens.errors import EngineError, InputError, Unreachable
-from quadlens.plugin import address
+from quadlens.plugin import address, forks
 from quadlens.plugin.local import service
 from quadlens.plugin.plain_http import PlainNode
 from quadlens.plugin.refusals import LONGEST_REASON, engine_error, not_json_error
@@ -44,6 +43,7 @@ class Engine:
 
     def __init__(self, transport: Transport, headers: Mapping[str, str]):
         self._transport = transport
+        forks.after_fork(transport, _leave_connections)
         self._parse: Callable[[bytes], Any] = orjson.loads
         self._headers = HttpHeaders(headers)
         self._headers["accept"] = "application/json"
@@ -74,11 +74,11 @@ class Engine:
         return False
 
     @cached_property
-    def identity(self) -> str:
-        """A hash that two engines share only if they reach the same cluster with the same rights."""
+    def identity(self) -> str | None:
+        """A hash that two engines share only if they have the same cluster and rights, if those can be told."""
         configs = [node.config for node in self._transport.node_pool.all()]
         if any(config._extras or config.ssl_context for config in configs):  # These may hold a signer or a key.
-            return secrets.token_hex(32)
+            return None
         headers = {
             (name.lower(), value)
             for each in (self._headers, *(c.headers for c in configs))
@@ -244,6 +244,20 @@ def connect(
             authorization = address.authorization_from_environment()
     transport = address.open_transport(nodes, ca_certs or os.environ.get("QUADLENS_CA_CERTS"))
     return Engine(transport, {"authorization": authorization} if authorization else {})
+
+
+def _leave_connections(transport: Transport) -> None:
+    """Open connections afresh. On a socket that two processes share, each reads the other's replies."""
+    for node in transport.node_pool.all():
+        inner = node.config._extras.get("connection", node)  # opensearch-py's own
+        if isinstance(node, PlainNode):
+            node.close()
+        elif session := getattr(inner, "session", None):
+            session.close()  # requests goes on with new ones.
+        elif (pool := getattr(inner, "pool", None)) and pool.pool:
+            pool.pool = pool.QueueCls(size := pool.pool.maxsize)
+            for _ in range(size):
+                pool.pool.put(None)
 
 
 def _borrow(client: Any) -> Engine:

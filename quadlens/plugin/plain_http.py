@@ -3,7 +3,6 @@
 It takes half of urllib3's time for a small request, and it can send one and read the reply later.
 """
 
-import os
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
@@ -18,14 +17,13 @@ type Reply = Callable[[], tuple[int, bytes]]
 
 
 class PlainNode(BaseNode):
-    """Keeps connections open between requests. Safe to share between threads, and across `fork`."""
+    """Keeps connections open between requests. Safe to share between threads."""
 
     _CLIENT_META_HTTP_CLIENT = ("py", "3")
 
     def __init__(self, config: NodeConfig):
         super().__init__(config)
         self._idle: list[HTTPConnection] = []
-        self._pid = os.getpid()
 
     def __del__(self) -> None:
         self.close()
@@ -78,9 +76,6 @@ class PlainNode(BaseNode):
         return ApiResponseMeta(status, "1.1", HttpHeaders(), time.perf_counter() - started, self.config), content
 
     def _idle_connection(self) -> HTTPConnection | None:
-        if self._pid != os.getpid():  # The parent goes on using its own.
-            self.close()
-            self._pid = os.getpid()
         with suppress(IndexError):
             while wait_for_read((connection := self._idle.pop()).sock, 0):  # The server has hung up.
                 connection.close()

@@ -17,7 +17,7 @@ import numpy as np
 import orjson
 from numpy.typing import ArrayLike, NDArray
 
-from quadlens.errors import QuadlensError
+from quadlens.errors import EngineError, QuadlensError
 from quadlens.plugin.connection import encode, engine_error
 from quadlens.plugin.generation import VERSION, Generation
 from quadlens.plugin.index import MAX_SHARDS, Superseded, whole
@@ -85,7 +85,11 @@ def see(generation: Generation, filters: Sequence[Json], shards: Sequence[int]) 
 
 def _shards(reply: bytes) -> list[Shard]:
     found = []
-    for response in orjson.loads(reply)["responses"]:
+    try:
+        responses = orjson.loads(reply)["responses"]
+    except ValueError:
+        raise EngineError("The newest document's _source is not standard JSON. Write it again as that.") from None
+    for response in responses:
         if "error" in response:
             raise engine_error(503, response)
         if not whole(response)["_shards"]["total"]:

@@ -13,8 +13,8 @@ from quadlens.schemas.arrays import Floats, Ints
 type Probed = NDArray[np.bool_]  # (queries, cells)
 
 _GROWTH = 4
-# Another round is worth its cost only for this many times the cells.
-_WORTHWHILE = 1.25
+# Another round is made only if a search with this share of the effort would make it too.
+_TOLERANCE = 0.75
 
 
 class Found(NamedTuple):
@@ -57,19 +57,21 @@ class Plan:
         last[queries] = found.distances[:, -1]
         is_short = np.isinf(last)
         last[is_short] = 0
-        limits = probes.reaching(last, self._effort)
+        needed = probes.reaching(last, _TOLERANCE * self._effort)
+        if not (is_short.any() or (needed > self._limits).any() or found.more_candidates.any()):
+            return queries[:0]
+        terms, probed = probes.cell_terms[queries], self.probed[queries]
+        is_open = ((terms <= needed[queries, None]) > probed).any(axis=1) | (found.more_candidates > 0)
+        is_open |= is_short[queries] & ~probed.all(axis=1)
+        limits = np.maximum(self._limits, probes.reaching(last, self._effort))
         if is_short.any():
             self._shares[is_short] *= _GROWTH
-            limits[is_short] = self._model.holding(probes.cell_terms[is_short], self._shares[is_short])
-        elif not ((limits > self._limits).any() or found.more_candidates.any()):
-            return queries[:0]
-        limits = np.maximum(limits, self._limits)[queries]
-        wider, before = probes.cell_terms[queries] <= limits[:, None], self.probed[queries].sum(axis=1)
-        is_open = (wider.sum(axis=1) > _WORTHWHILE * before) | (found.more_candidates > 0)
-        is_open |= is_short[queries] & (before < wider.shape[1])
-        self._limits[queries[is_open]], self.probed[queries[is_open]] = limits[is_open], wider[is_open]
+            wider = self._model.holding(probes.cell_terms[is_short], self._shares[is_short])
+            limits[is_short] = np.maximum(limits[is_short], wider)
+        queries = queries[is_open]
+        self._limits[queries], self.probed[queries] = limits[queries], terms[is_open] <= limits[queries, None]
         self.candidates = max(self.candidates, self._candidates(last), int(found.more_candidates.max()))
-        return np.asarray(queries[is_open])
+        return queries
 
     def _candidates(self, distances: Floats) -> int:
         usual = self._model.candidates(self._probes, distances, self._depth)

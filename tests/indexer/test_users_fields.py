@@ -180,6 +180,12 @@ class TestEditedMatrix:
             collection.add_vectors(edit(VECTORS))
         assert_holds(collection, VECTORS)
 
+    def test_is_not_doubled_after_it_has_grown(self, collection):
+        collection.add_vectors(VECTORS[:10])
+        collection.add_vectors(VECTORS)
+        with pytest.raises(InputError, match="row 10 is there with the id '10'"):
+            collection.add_vectors(VECTORS + np.eye(40, 1, -25))
+
     def test_replaces_the_rows_that_it_is_numbered_as(self, collection, index, cli, tmp_path):
         np.save(file := tmp_path / "vectors.npy", edited := VECTORS + np.eye(40, 1, -7))
         assert "--first-id" in cli("index", "--vectors", file).stderr
@@ -212,3 +218,32 @@ def test_an_application_may_replace_meta(new_index):
     assert index.mappings()["_meta"] == meta
     with pytest.raises(InputError, match="quadlens attach"):
         index.collection().search(like="7")
+
+
+def test_a_refit_keeps_what_a_filter_on_the_alias_hides(collection, index):
+    def alias(**options):
+        index.engine.request("PUT", f"/{collection.status()['index']}/_alias/{collection.name}", options)
+
+    alias(filter={"ids": {"values": ["0", "1"]}})
+    collection.refit()
+    assert len(documents(collection)) == 2
+    alias(is_write_index=True)
+    assert_holds(collection, VECTORS)
+
+
+def test_a_renamed_picture_is_not_ingested_again(collection, folder):
+    collection.add_images(fill(folder, range(3)))
+    annotate(collection, "0.png", stars=5)
+    collection.engine.request("PUT", f"/{collection.name}/_settings", {"index.default_pipeline": "missing"})
+    (folder / "0.png").rename(folder / "moved.png")
+    assert not collection.add_images(folder).skipped
+    assert documents(collection)["moved.png"]["stars"] == 5
+
+
+def test_a_copy_does_not_stand_in_for_its_picture(collection, folder):
+    collection.add_images(fill(folder, range(3)))
+    index = Index(collection.engine, collection.name)
+    index.put({"copy": index.call("GET", "_source/0.png")})
+    collection.delete("0.png")
+    assert counts(collection.add_images(folder, prune=True)) == (1, 0, 2, 0)
+    assert index.sources().keys() == {"0.png", "1.png", "2.png", "copy"}

@@ -1,5 +1,6 @@
 import base64
 import logging
+import os
 import select
 import socket
 import traceback
@@ -12,6 +13,7 @@ import pytest
 from elasticsearch import Elasticsearch
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from opensearchpy import OpenSearch
 
 from quadlens.errors import EngineError, InputError, Unreachable
 from quadlens.plugin import address
@@ -300,3 +302,19 @@ class TestSecuredElasticsearch:
         for engine in (secured.connect(), connect(in_url)):
             with pytest.raises(EngineError, match="401"):
                 engine.with_authorization(None).request("GET", "/_search")
+
+
+@pytest.mark.filterwarnings("ignore:This process .* is multi-threaded")
+@pytest.mark.parametrize("client", [str, Elasticsearch, OpenSearch])
+def test_a_forked_process_has_connections_of_its_own(client):
+    def port(request):
+        request.protocol_version, request.close_connection = "HTTP/1.1", False
+        return 200, b"%d" % request.client_address[1]
+
+    with serving(port) as url:
+        engine = connect(client(url))
+        parents = engine.request("GET", "/")
+        if (child := os.fork()) == 0:
+            os._exit(engine.request("GET", "/") == parents)
+        assert os.waitpid(child, 0)[1] == 0
+        assert engine.request("GET", "/") == parents

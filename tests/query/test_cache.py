@@ -365,3 +365,19 @@ def test_a_forked_worker_follows_by_itself(pair):
 def test_any_series_of_changes_shows_at_once(new_collection, engine, monkeypatch, by_statistics):
     monkeypatch.setattr(freshness, "_STAMP_SECONDS", 1000 * by_statistics)
     check_freshness(new_collection().name, engine, steps=10)
+
+
+def test_a_filter_that_its_caller_changes_afterwards_is_remembered_as_it_was(pair):
+    (writer, reader), filter = pair, {"term": {"shelf": 1}}
+    caught_up(reader, like="0", filter=filter)
+    filter["term"]["shelf"] = 0
+    writer.add_vectors(clustered(800)[0][:2], ids=["zero", "one"], metadata=[{"shelf": 0}, {"shelf": 1}])
+    assert {"zero", "one"} & set(caught_up(reader, like="0", k=500, filter={"term": {"shelf": 1}})) == {"one"}
+
+
+def test_a_source_that_cannot_be_cached_fails_no_batch(new_collection, engine):
+    collection, vectors = new_collection(), clustered(60)[0]
+    collection.add_vectors(vectors)
+    source = engine.request("GET", f"/{collection.name}/_source/59", raw=True)
+    engine.request("PUT", f"/{collection.name}/_doc/59?refresh=true", b"{/* a remark */" + source[1:])
+    assert [ids(one) for one in collection.search_many(vectors[:5], k=1, fields=[])] == [[str(n)] for n in range(5)]

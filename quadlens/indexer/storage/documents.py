@@ -44,6 +44,7 @@ class Document:
         self.address = address
         self.source = source
         self.version = version or {}
+        self.is_ingested = bool(source)  # Whether its fields have been through the default ingest pipeline
 
     @cached_property
     def ours(self) -> Any:

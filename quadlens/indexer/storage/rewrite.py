@@ -98,10 +98,10 @@ def _read(target: Target, addresses: Sequence[Address], refused: Refused) -> lis
 
 def _item(old: Document, source: bytes) -> bytes:
     header = old.address.to_json() | old.version
-    if not old.source:
-        return bulk.action("create", header, source)
-    # A stored document has been through the default ingest pipeline once.
-    return bulk.action("index", header | {"pipeline": "_none"}, source) if source else bulk.action("delete", header)
+    if not source:
+        return bulk.action("delete", header)
+    pipeline = {"pipeline": "_none"} if old.is_ingested else {}
+    return bulk.action("index" if old.source else "create", header | pipeline, source)
 
 
 def _is_about_values(error: EngineError) -> bool:

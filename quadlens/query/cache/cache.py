@@ -1,13 +1,15 @@
 """When a collection's cache starts, and which part of it answers a search."""
 
+import json
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from numbers import Real
 
+import orjson
 from cachetools import LRUCache
 
-from quadlens.errors import InputError
+from quadlens.errors import InputError, QuadlensError
 from quadlens.plugin.connection import encode
 from quadlens.plugin.generation import Follower, Generation
 from quadlens.query.cache import disk
@@ -56,7 +58,7 @@ class Cache:
         elif (snapshot := keeper.snapshot) and key in snapshot.members:
             return keeper.lend(generation, since, lambda now: work(now, key) if key in now.members else None)
         elif key and self._is_repeated(generation, key) and is_timeless(generation, filters):
-            keeper.learn(key, list(filters))
+            keeper.learn(key, _filters(key))
         return None
 
     def for_batch(self, generation: Generation, filters: Sequence[Json], searches: int) -> Rows | None:
@@ -64,15 +66,15 @@ class Cache:
         key, size = _key(filters), generation.model.size
         keeper, wanted = self._keepers.get(key), {}
         if keeper is None and key and (keeper := self._keepers.get(None)):
-            wanted = {key: list(filters)}
+            wanted = {key: _filters(key)}
             if not (keeper.snapshot and searches * _LISTED_PER_SEARCH >= size and is_timeless(generation, filters)):
                 return None
-        with suppress(InputError, OSError):  # It is too large, or cannot be cached.
+        with suppress(QuadlensError, OSError):  # It is too large, or cannot be cached.
             if keeper and keeper.snapshot and searches >= _FEW:
                 snapshot = keeper.renew(wanted=wanted)
                 return (snapshot, key if wanted else None) if wanted.keys() <= snapshot.members.keys() else None
             if not filters and searches * DOCUMENTS_PER_SEARCH >= max(size, generation.count()):
-                keeper = self._keeper(None, []) if self._is_on else Keeper(self._follower, [], shared=False)
+                keeper = self._whole() if self._is_on else Keeper(self._follower, [], shared=False)
                 return keeper.renew(), None
         return None
 
@@ -80,7 +82,7 @@ class Cache:
         """Cache the documents that pass now, and return how many they are."""
         if not (isinstance(max_age, Real) and 0 <= max_age <= MAX_AGE):
             raise InputError(f"max_age is {max_age!r}. Give a number of seconds from 0 to {MAX_AGE}.")
-        keeper = self._keepers.get(key := _key(filters)) or Keeper(self._follower, filters, shared=self._is_on)
+        keeper = self._keepers.get(key := _key(filters)) or Keeper(self._follower, _filters(key), shared=self._is_on)
         keeper.is_forced = True
         snapshot = keeper.renew(quiet=False)
         keeper.max_age, self._keepers[key] = max_age, keeper
@@ -104,10 +106,10 @@ class Cache:
         # Files that are there already cost little to open, but a command that searches once should not.
         may_reopen = self._searches == _FEW
         if self._is_on and (has_paid or (may_reopen and disk.Shelf(generation, [], shared=True).has_table())):
-            self._keeper(None, []).wake()
+            self._whole().wake()
 
-    def _keeper(self, key: bytes | None, filters: list[Json]) -> Keeper:
-        return self._keepers.setdefault(key, Keeper(self._follower, filters, shared=self._is_on))
+    def _whole(self) -> Keeper:
+        return self._keepers.setdefault(None, Keeper(self._follower, [], shared=self._is_on))
 
     def _is_repeated(self, generation: Generation, key: bytes) -> bool:
         with self._lock:
@@ -119,3 +121,8 @@ class Cache:
 
 def _key(filters: Sequence[Json]) -> bytes | None:
     return encode({"filters": filters}) if filters else None
+
+
+def _filters(key: bytes | None) -> list[Json]:
+    """Return a key's filters as a copy, since the caller may go on to change its own. Numbers stay as written."""
+    return list(json.loads(key, parse_float=orjson.Fragment, parse_int=orjson.Fragment)["filters"]) if key else []

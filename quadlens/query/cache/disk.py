@@ -11,7 +11,7 @@ from pathlib import Path
 
 from quadlens.errors import InputError
 from quadlens.home import home, private_folder
-from quadlens.plugin.connection import encode
+from quadlens.plugin.connection import Engine, encode
 from quadlens.plugin.generation import Generation
 from quadlens.query.cache.table import FINISHED
 from quadlens.schemas.arrays import Json
@@ -35,10 +35,10 @@ def budget() -> float:
     return float(size[1] or 0) * (1e9 if size[2] == "g" else 1e6)
 
 
-def is_writable() -> bool:
-    """Whether tables can be kept in the home."""
+def can_share(engine: Engine) -> bool:
+    """Whether tables can be kept in the home, and another process could tell that it has the right to them."""
     with suppress(OSError):
-        return os.access(private_folder(_FOLDER), os.W_OK)
+        return engine.identity is not None and os.access(private_folder(_FOLDER), os.W_OK)
     return False
 
 
@@ -123,7 +123,13 @@ def size_of(collection: str) -> int:
 
 
 def _evict(newest: Path) -> None:
-    """Delete the tables that were opened longest ago, until the rest are within the budget."""
+    """Delete the half-written tables, and those that were opened longest ago until the rest are within the budget."""
+    from filelock import FileLock, Timeout
+
+    for folder in (each for each in newest.parent.glob("*-*") if not (each / FINISHED).exists()):
+        with suppress(Timeout), FileLock(folder.with_name(f"{folder.name.split('-')[1]}.lock"), 0, mode=0o600):
+            if not (folder / FINISHED).exists():  # Its writer was killed.
+                shutil.rmtree(folder, ignore_errors=True)
     with suppress(OSError):  # Another process is at it.
         others = sorted((file.parent for file in newest.parent.glob(f"*/{FINISHED}")), key=os.path.getmtime)
         excess = sum(map(_size, others)) - budget()

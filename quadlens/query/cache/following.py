@@ -76,8 +76,8 @@ class _Change:
         self._alive = np.zeros(old.table.filed + old.table.spare, bool)
         self._alive[: self._count] = old.alive
         self._stamps, self._newest = list(old.stamps), list(old.newest)
-        # A new mapping may give a filter another meaning.
-        self._members = old.members if old.generation.mappings == generation.mappings else {}
+        # A new mapping or setting may give a filter another meaning.
+        self._members = old.members if old.generation == generation else {}
         self._passing: list[list[bool]] = [[] for _ in self._members]
 
     def follow(self, place: int, shard: stamps.Shard) -> None:

@@ -1,17 +1,17 @@
 """Keeping one snapshot up to date in the background, and lending it out while the engine vouches for it."""
 
-import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import replace
+from importlib import import_module
 from typing import NamedTuple
 
 import numpy as np
 
 from quadlens.errors import InputError, NotFound, QuadlensError
-from quadlens.plugin import stamps
+from quadlens.plugin import forks, stamps
 from quadlens.plugin.generation import Follower, Generation
 from quadlens.progress import log, progress
 from quadlens.query.cache import disk, following
@@ -26,6 +26,7 @@ ERASE_SECONDS, _ERASE_DUTY = 60.0, 20
 # After catching up, rest a few times as long, so that constant writing cannot keep a client busy.
 _REST, _LONGEST_REST = 4, 2.0
 _FIRST_SETBACK, _LONGEST_SETBACK = 1.0, 600.0
+_SLOW_TO_IMPORT = ("quadlens.model.fastscan", "filelock", "psutil", "tqdm")
 
 
 class _Held(NamedTuple):
@@ -41,13 +42,13 @@ class Keeper:
         self.max_age = 0.0
         self.is_forced = False  # By `preload`, past the budget for the disk
         self.trouble: str | None = None
-        self._follower, self._scope, self._shared = follower, scope, shared and disk.is_writable()
+        self._follower, self._scope, self._shared = follower, scope, shared and disk.can_share(follower.engine)
         self._held: _Held | None = None
         self._is_closed = False
         self._wanted_filters: dict[bytes, list[Json]] = {}
         self._rests_until, self._setback, self._writing_took = 0.0, _FIRST_SETBACK, 0.0
-        self._erase_at: float | None = None
         self._start_afresh()
+        forks.after_fork(self, Keeper._start_afresh)
 
     @property
     def snapshot(self) -> Snapshot | None:
@@ -63,8 +64,6 @@ class Keeper:
 
     def lend[T](self, generation: Generation, since: float, work: Callable[[Snapshot], T]) -> T | None:
         """Return what `work` makes of the snapshot, or None if that was out of date. It then catches up."""
-        if self._pid != os.getpid():
-            self._start_afresh()
         held = self._held
         if held and held.watch and not held.watch.is_stale and held.snapshot.generation is generation:
             result = held.watch.during(since - self.max_age, lambda: work(held.snapshot))
@@ -86,8 +85,9 @@ class Keeper:
 
     def renew(self, *, quiet: bool = True, wanted: dict[bytes, list[Json]] | None = None) -> Snapshot:
         """Catch up now, and return a snapshot that holds every write that was visible when this was called."""
-        if self._pid != os.getpid():
-            self._start_afresh()
+        with forks.importing:
+            for module in _SLOW_TO_IMPORT:
+                import_module(module)
         with self._working:
             self._wanted_filters |= wanted or {}
             return self._follower.read(lambda _: self._renew(self._follower.reload(), quiet))
@@ -99,18 +99,23 @@ class Keeper:
 
     def _start_afresh(self) -> None:
         """Make what threads share. After a `fork` they are gone, and may have held these locks."""
-        self._pid, self._working, self._eraser = os.getpid(), threading.Lock(), threading.Timer(0, int)
+        self._working, self._eraser = threading.Lock(), threading.Timer(0, int)
         self._held, self._rests_until = self._held and self._held._replace(watch=None), 0.0
+        self._erase_at: float | None = None
 
     def _work(self) -> None:
         started = time.monotonic()
         try:
             self.renew()
         except (QuadlensError, OSError, RuntimeError) as error:  # The last when the interpreter is shutting down
-            if isinstance(error, NotFound | InputError) and self._held:  # It was deleted or detached.
+            self.trouble = "too large" if isinstance(error, disk.TooLarge) else "failed"
+            if self.trouble == "too large":
+                self._held = None
+            elif isinstance(error, NotFound | InputError) and self._held:  # It was deleted or detached.
                 disk.remove(self._held.snapshot.generation.manifest.collection)
                 self._held = None
-            self.trouble = "too large" if isinstance(error, disk.TooLarge) else "failed"
+            elif self._held and self._erase_at is not None:
+                self._erase_in(max(self._setback, self._erase_at - time.monotonic()))
             log.debug("The query cache is not in use, so the engine answers. %s", error)
             self._rests_until, self._setback = (
                 time.monotonic() + self._setback,
@@ -134,11 +139,14 @@ class Keeper:
             if key not in renewed.snapshot.members:
                 renewed = self._hold(renewed._replace(snapshot=following.with_filter(renewed.snapshot, key, filters)))
         if self._erase_at is None and not renewed.snapshot.alive.all():
-            delay = max(ERASE_SECONDS, _ERASE_DUTY * self._writing_took)
-            self._erase_at, self._eraser = time.monotonic() + delay, threading.Timer(delay, self._work)
-            self._eraser.daemon = True
-            self._eraser.start()
+            self._erase_in(max(ERASE_SECONDS, _ERASE_DUTY * self._writing_took))
         return renewed.snapshot
+
+    def _erase_in(self, seconds: float) -> None:
+        self._eraser.cancel()
+        self._erase_at, self._eraser = time.monotonic() + seconds, threading.Timer(seconds, self._work)
+        self._eraser.daemon = True
+        self._eraser.start()
 
     def _caught_up(self, snapshot: Snapshot, generation: Generation, shelf: disk.Shelf) -> _Held | None:
         seen = stamps.see(generation, self._scope, snapshot.shards)
