@@ -145,7 +145,7 @@ class Probes:
         last, residual = distances / self.codec.scale**2, self.codec.residual
         beyond = np.maximum(last - (self.remoteness + _HITS_BEYOND * residual), 0)
         # Hits that are nearer than any landmark are unlike the vectors of the fit, and have longer residuals.
-        residuals = residual + np.maximum(self.remoteness - last, 0) / 2
+        residuals = residual + np.maximum(self.remoteness - last, 0)
         reach = beyond + _REACH * np.sqrt(last * residuals * effort)
         return np.asarray(reach * np.minimum(self.stretch, _MOST_STRETCH))
 

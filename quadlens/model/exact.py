@@ -50,14 +50,14 @@ class Leaders:
         self._contenders: list[tuple[Ints, NDArray[Any], Floats]] = []
         self._waiting = 0
 
-    def challenge(self, vectors: Floats, names: NDArray[Any], queries: Ints | None = None) -> None:
-        """Compare named vectors with some of the queries, or with all."""
+    def challenge(self, vectors: Floats, names: NDArray[Any]) -> None:
+        """Compare named vectors with the queries."""
         count = self._names.shape[1]
         origin = vectors.mean(axis=0)  # Distances by products lose their digits far from the origin.
         vectors = vectors - origin
         norms, doubled = squared_norms(vectors), -2 * vectors.T
         widest = norms.max()
-        queries = np.arange(len(self._queries)) if queries is None else queries
+        queries = np.arange(len(self._queries))
         step = max(1, _BLOCK_VALUES // len(vectors))
         for start in range(0, len(queries), step):
             rows = queries[start : start + step]
