@@ -1,5 +1,6 @@
 """The group of commands, and how their errors and progress are shown."""
 
+import errno
 import io
 import logging
 import sys
@@ -9,6 +10,9 @@ import click
 
 from quadlens.cli import attach, demo, engine, index, inspect, kibana, manage, search, serve, template
 from quadlens.errors import QuadlensError
+from quadlens.home import home
+
+_FULL_DISK = ". quadlens works in {}. Free some space, or set QUADLENS_HOME to a folder on another disk."
 
 
 class _Commands(click.Group):
@@ -21,7 +25,8 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly, as `| head` expects.
         except (QuadlensError, OSError) as error:
-            raise click.ClickException(str(error)) from None
+            advice = _FULL_DISK.format(home()) if getattr(error, "errno", None) == errno.ENOSPC else ""
+            raise click.ClickException(f"{error}{advice}") from None
 
 
 class _ToStandardError(logging.Handler):

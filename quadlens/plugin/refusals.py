@@ -21,8 +21,9 @@ def engine_error(status: int, body: Any) -> EngineError:
         reason = f"{reason}: {message}" if reason else message
     # Later lines may quote the request's headers, as Amazon's do when a signature does not match.
     first_line = reason.strip().partition("\n")[0][:LONGEST_REASON]
-    message = f"The engine answered {status}: {first_line or ('not found' if status == 404 else 'no reason given')}"
     kinds = frozenset(_kinds(error))
+    unsaid = "not found" if status == 404 else ", ".join(sorted(kinds)) or "no reason given"
+    message = f"The engine answered {status}: {first_line or unsaid}"
     if status == 401:
         message += f". {_LOGIN_ADVICE}"
     elif status == 403 and "security_exception" in kinds:
@@ -31,6 +32,8 @@ def engine_error(status: int, body: Any) -> EngineError:
         message += (
             " The engine blocks writes like this when its disk is nearly full. Free some space, then run this again."
         )
+    elif "No space left on device" in message:
+        message += ". Its disk is full. Free some space, then run this again."
     elif status >= 500 and "search_phase_execution_exception" in kinds:
         # The engine's own advice is to accept partial results.
         message = f"{message.partition('. Consider using')[0]}. Check the cluster's health and try again."

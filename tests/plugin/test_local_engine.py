@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import suppress
 from pathlib import Path
+from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import psutil
@@ -301,6 +302,12 @@ class TestUpgradedHome:
 
         assert connect().request("GET", "/kept/_source/1") == {"colour": "teal"}
         assert login_indices() == [Login.saved().index]
+
+    def test_a_disk_with_no_byte_left_is_named_at_once(self, monkeypatch):
+        service.start()
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=0))
+        with pytest.raises(Unreachable, match="is full"):
+            connect()
 
     def test_on_a_full_disk_the_owner_can_still_read_and_delete(self):
         engine = connect()

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import tempfile
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, field, replace
@@ -64,6 +65,8 @@ def status() -> Status:
 def start() -> str:
     """Return the engine's URL with its login, after installing and starting it if it is not up."""
     if (run := _running()) and (login := _login_in_force()):
+        if not shutil.disk_usage(_folder()).free:  # The engine would keep every request waiting, and give no reason.
+            raise Unreachable(f"The disk that holds the local engine's folder {_folder()} is full. Free some space.")
         return run.url(login)
     try:
         home().mkdir(parents=True, exist_ok=True)
