@@ -63,7 +63,7 @@ class Ours:
 
     def warm_up(self, query: np.ndarray, filter: dict | None = None) -> None:
         """Search until the cache has started by itself, or has learnt the filter."""
-        while self.collection.search(vector=query, filter=filter, explain=True).explain.scored_by != "memory":
+        while self.collection.search(vector=query, filter=filter, explain=True).explain.requests:
             pass
 
 

@@ -1,19 +1,15 @@
 """Ranking by looks: choosing the strategy, and for the default one the back end."""
 
 from collections.abc import Sequence
-from functools import partial
-
-import numpy as np
-import orjson
 
 from quadlens.errors import InputError
 from quadlens.model import nodes
-from quadlens.query.cache.snapshot import CacheBackend, Snapshot
+from quadlens.query.cached import CachedSearch
 from quadlens.query.question import Strategy
 from quadlens.query.rank import Plan, rank
-from quadlens.query.results import Match, similarity
+from quadlens.query.results import Match
 from quadlens.query.scoring import EngineBackend, Scorer
-from quadlens.query.session import DEFAULT_SOURCE, Session, restrict
+from quadlens.query.session import Session, restrict
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Floats, Json
 
@@ -55,43 +51,11 @@ class Router:
 
     def _by_landmarks(self, size: int, depth: int, filters: Sequence[Json], excluded: Sequence[str]) -> list[Match]:
         session = self._session
-        in_cache = partial(self._in_cache, size, depth, set(excluded))
-        if cached := session.reader.cache.lend(self._generation, filters, session.began, in_cache):
-            matches, snapshot, backend = cached
-            session.most_matches = max(session.most_matches, backend.matches - len(excluded))
-            count = len(snapshot.shards)
-            session.shards = {"total": count, "successful": count, "skipped": 0, "failed": 0}
-            if session.explanation:
-                session.note("memory", backend.scanned(), np.array(self._model.tags)[backend.probed[0]].tolist())
-            if not session.values and (session.source is False or self._has_sources(snapshot)):
-                return matches
-            completed = self.scorer.fetched({match.key: match.distance or 0 for match in matches})
-            if len(completed) == len(matches):  # Else one has just been deleted.
-                return completed
+        if (cached := CachedSearch(session, self.scorer, self._effort, size, filters, excluded).run(depth)) is not None:
+            return cached
         in_engine = EngineBackend(session, self.scorer, filters, excluded)
         found = rank(self._model, self.scorer.probes, in_engine, size, depth, self._effort)
         return [match for match in found.items[0] if match is not None]
-
-    def _in_cache(
-        self, size: int, depth: int, excluded: set[str], snapshot: Snapshot, filter: bytes | None
-    ) -> tuple[list[Match], Snapshot, CacheBackend]:
-        backend, table = CacheBackend(snapshot, filter, self.scorer.rounded[None]), snapshot.table
-        found = rank(self._model, self.scorer.probes, backend, size + len(excluded), depth, self._effort)
-        index, metric, has_sources = self._generation.index, self._model.codec.metric, self._has_sources(snapshot)
-        matches: list[Match] = []
-        for row, distance in zip(found.items[0].tolist(), found.distances[0].tolist(), strict=True):
-            if row >= 0 and len(matches) < size and (key := table.keys[row].decode()) not in excluded:
-                document, id = {"_index": index, "_id": key, "_score": None}, key
-                if extras := table.extras[row]:
-                    document |= orjson.loads(extras)
-                    id = document.pop("id", None) or key
-                if has_sources:
-                    document["_source"] = self._session.cached_source(table.sources[row])
-                matches.append(Match(document, similarity(distance, metric), distance, None, id))
-        return matches, snapshot, backend
-
-    def _has_sources(self, snapshot: Snapshot) -> bool:
-        return snapshot.table.has_sources and self._session.source == DEFAULT_SOURCE
 
     def _paper_nodes(self, selection: Json, depth: int) -> list[str]:
         def count(tags: list[str]) -> dict[str, int]:

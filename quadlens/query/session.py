@@ -18,6 +18,7 @@ from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 
 _COUNT_SECONDS = 60
+_RATE_SECONDS = 2
 DEFAULT_SOURCE = {"excludes": [*fields.INTERNAL, fields.THUMBNAIL]}
 
 
@@ -30,6 +31,7 @@ class Reader:
         self.cache = cache
         self.scripts = scripts  # False once the cluster has refused one
         self._counts: TTLCache[bytes, int] = TTLCache(1024, _COUNT_SECONDS)
+        self._pass_rates: TTLCache[bytes, float] = TTLCache(1024, _RATE_SECONDS)
         self._lock = threading.Lock()
 
     def recent_count(self, filters: Sequence[Json]) -> int:
@@ -44,6 +46,16 @@ class Reader:
             with self._lock:
                 self._counts[key] = count
         return count
+
+    def pass_rate(self, kind: bytes) -> float | None:
+        """Return the share of a query's nearest documents that filters of this kind have lately passed."""
+        with self._lock:
+            return self._pass_rates.get(kind)
+
+    def note_pass_rate(self, kind: bytes, rate: float) -> None:
+        """Remember that share for a moment."""
+        with self._lock:
+            self._pass_rates[kind] = rate
 
     def hits(self, matches: Sequence[Match]) -> list[Hit]:
         """Return matches as users see them."""

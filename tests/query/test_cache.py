@@ -43,7 +43,7 @@ def caught_up(collection, **question):
     while time.monotonic() < deadline:
         result = collection.search(**question, effort=100, explain=True, fields=[])
         answers.append(ids(result))
-        if result.explain.scored_by == "memory":
+        if result.explain.scored_by == "memory" and not result.explain.requests:
             assert answers == [ids(result)] * len(answers)
             return ids(result)
         time.sleep(0.02)
@@ -381,3 +381,20 @@ def test_a_source_that_cannot_be_cached_fails_no_batch(new_collection, engine):
     source = engine.request("GET", f"/{collection.name}/_source/59", raw=True)
     engine.request("PUT", f"/{collection.name}/_doc/59?refresh=true", b"{/* a remark */" + source[1:])
     assert [ids(one) for one in collection.search_many(vectors[:5], k=1, fields=[])] == [[str(n)] for n in range(5)]
+
+
+def test_a_new_filter_is_vetted_by_the_engine_or_left_to_it(shop, engine):
+    collection, scorers = Collection(shop.collection.name, engine), {}
+    collection.preload()
+    for price in (500, 200, 5):
+        queries = dict(enumerate(shop.queries[:30], 1))
+        results = [
+            collection.search(vector=q, filter=f"price:<={price - 1}.{n}", explain=True) for n, q in queries.items()
+        ]
+        truths = [
+            shop.nearest(query, where=lambda row, price=price: row["price"] < price) for query in queries.values()
+        ]
+        assert np.mean(list(map(recall, results, truths, strict=True))) >= 0.97
+        assert all(hit.source["price"] < price for result in results for hit in result.hits)
+        scorers[price] = [result.explain.scored_by for result in results].count("memory")
+    assert (scorers[500] > 25, scorers[5]) == (True, 0)
