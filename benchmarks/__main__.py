@@ -7,7 +7,18 @@ from importlib import import_module
 
 import click
 
-from benchmarks import asdpq_paper, datasets, descriptions, gateway, pictures, quadtree_paper, scale, search, template
+from benchmarks import (
+    asdpq_paper,
+    datasets,
+    descriptions,
+    duplicates,
+    gateway,
+    pictures,
+    quadtree_paper,
+    scale,
+    search,
+    template,
+)
 from tests import engines
 
 BENCHMARKS = {
@@ -22,6 +33,7 @@ BENCHMARKS = {
     "gateway": gateway.run,
     "template": template.run,
     "pictures": pictures.run,
+    "duplicates": duplicates.run,
     "gpu": lambda _: import_module("benchmarks.gpu").run(),  # It loads torch, which most others do without.
     "quadtree-paper": quadtree_paper.run,
     "asdpq-paper": asdpq_paper.run,

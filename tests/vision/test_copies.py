@@ -4,6 +4,7 @@ from itertools import combinations
 import numpy as np
 import pytest
 from PIL import Image, ImageDraw
+from scipy.spatial import KDTree
 
 from quadlens.vision.copies.compare import Evidence, mismatch
 from quadlens.vision.copies.placement import Sketch
@@ -52,6 +53,17 @@ def test_edits_that_keep_most_keypoints_are_rejected():
     assert not same(original, original.convert("L").convert("RGB"))
     assert not same(original, original.transpose(Image.Transpose.FLIP_LEFT_RIGHT))
     assert not same(original, original.crop((0, 0, 480, 360)))
+
+
+def test_a_gif_is_a_copy_though_it_lacks_rare_colours():
+    pixels = np.asarray(scene(0, (640, 480))) // 2 + 60
+    palette = np.reshape(Image.fromarray(pixels).quantize().getpalette(), (-1, 3)).astype(np.uint8)
+    pixels[200:203, 300:303] = 0  # The palette has nothing so dark.
+    original, gif = Image.fromarray(pixels).copy(), Image.fromarray(palette[KDTree(palette).query(pixels)[1]])
+    assert same(original, gif)
+    assert not same(Image.fromarray(np.asarray(original)[..., ::-1]), gif)
+    ImageDraw.Draw(original).text((500, 450), "© Acme", fill="yellow", font_size=14)
+    assert not same(original, gif)
 
 
 def test_neighbouring_frames_are_rejected():

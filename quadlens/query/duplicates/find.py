@@ -21,7 +21,7 @@ from quadlens.vision.recipe import Recipe
 from quadlens.vision.stored import recipe_of
 
 # Embeddings rate two apples as near as a picture and its rough copy. Pixels have the last word, so the net is wide.
-CANDIDATE_SCORE = 0.88
+CANDIDATE_SCORE = 0.85
 # Your own vectors are copies within this share of the collection's variance.
 VECTOR_SHARE = 0.002
 _MOST_THREADS = 4  # A comparison can hold several hundred megabytes.

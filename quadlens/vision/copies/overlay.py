@@ -25,7 +25,8 @@ _ROUNDING, _CONTRAST_SHARE, _RIPPLES = 3, 0.22, 3.5
 _LARGEST_RIPPLE = 2
 _COLOUR_BLEED = 1 / 6  # of the contrast in brightness
 _LEAST_CORRELATION, _LEAST_COVARIANCE = 0.25, 0.01
-_FAINTEST_GRAIN, _MOST_OWN_GRAIN = 0.05, 0.36
+_GRAIN_BLUR = 0.6  # a sensor's noise is finer than a scene's texture or a JPEG's ripples
+_FAINTEST_GRAIN, _EVEN_SHARE = 0.2, 0.4
 
 
 class Overlay:
@@ -75,9 +76,10 @@ class Overlay:
     def _grains_differ(self) -> bool:
         is_smooth = self._contrast <= np.median(self._contrast)
         above, below = (_grain(each[..., 0])[is_smooth] for each in (self._inner, self._outer))
-        # Saving loses grain or adds some, so only one of two copies has much that the other lacks.
-        own = np.array([above @ above - above @ below, below @ below - above @ below]) / len(above)
-        return bool(own.min() > max(_FAINTEST_GRAIN, _MOST_OWN_GRAIN * own.sum()))
+        shared = above @ below / len(above)
+        own = np.array([above @ above, below @ below]) / len(above) - shared
+        # Saving loses grain or adds some. Only two exposures each have as much that the other lacks.
+        return bool(own.min() > max(_FAINTEST_GRAIN, _EVEN_SHARE * own.sum()))
 
     @cached_property
     def _contrast(self) -> np.ndarray:
@@ -126,7 +128,7 @@ def _planes(image: Image.Image) -> np.ndarray:
 
 
 def _grain(plane: np.ndarray) -> np.ndarray:
-    return np.asarray(_blurred(plane, 0.8) - _blurred(plane, 2))
+    return np.asarray(plane - _blurred(plane, _GRAIN_BLUR))
 
 
 def _blurred(planes: np.ndarray, sigma: float) -> np.ndarray:

@@ -9,6 +9,7 @@ from PIL import Image
 
 _LEAST_COVER = 0.7  # of the area
 _MINIATURE_SIDE = 64
+_FULL_PALETTE = 240  # of 256 colours
 _KEYPOINT_PIXELS = 160_000
 _MOST_KEYPOINTS = 300
 _FAINTEST_KEYPOINT = 0.004  # a tenth of SIFT's usual contrast, so that skies and dark scenes have some
@@ -25,6 +26,7 @@ class Sketch:
     miniature: Image.Image
     points: np.ndarray
     descriptors: np.ndarray
+    palette: np.ndarray | None  # if the picture is in colour, and has used up a palette
 
     @classmethod
     def of(cls, image: Image.Image) -> "Sketch":
@@ -35,7 +37,8 @@ class Sketch:
         # Positions count from the centre of the first pixel.
         points = (np.reshape([each.pt for each in found], (-1, 2)) + 0.5) / grey.shape[::-1]
         miniature = image.resize((_MINIATURE_SIDE, _MINIATURE_SIDE), Image.Resampling.BICUBIC)
-        return cls(image.size, miniature, points, descriptors.astype(np.uint8) if found else np.empty((0, 128)))
+        descriptors = descriptors.astype(np.uint8) if found else np.empty((0, 128), np.uint8)
+        return cls(image.size, miniature, points, descriptors, _full_palette(image))
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,9 @@ class Placement:
         return bool(self.extent.prod() >= _LEAST_COVER)
 
 
+AS_THEY_LIE = Placement(0, np.array([0.0, 0, 1, 1]))
+
+
 def fitted(size: tuple[int, int] | np.ndarray, pixels: float) -> tuple[int, int]:
     """Shrink a size to about this many pixels, unless it has fewer."""
     scale = min(1, np.sqrt(pixels / (size[0] * size[1])))
@@ -64,7 +70,7 @@ def fitted(size: tuple[int, int] | np.ndarray, pixels: float) -> tuple[int, int]
 
 def guesses(inner: Sketch, outer: Sketch) -> Iterator[Placement]:
     """Yield the likely placements of `inner` in `outer`, the cheapest first."""
-    yield Placement(0, np.array([0.0, 0, 1, 1]))
+    yield AS_THEY_LIE
     if min(len(inner.points), len(outer.points)) < _LEAST_MATCHES:
         return
     nearest = cv2.BFMatcher().knnMatch(inner.descriptors.astype("f4"), outer.descriptors.astype("f4"), k=2)
@@ -82,3 +88,8 @@ def guesses(inner: Sketch, outer: Sketch) -> Iterator[Placement]:
         corners = np.array([[0, 0, 1], [*inner_size, 1]]) @ motion.T / outer_size
         turns = round(np.arctan2(motion[0, 1], motion[0, 0]) / (np.pi / 2)) % 4
         yield Placement(turns, np.sort(corners, axis=0).ravel())
+
+
+def _full_palette(image: Image.Image) -> np.ndarray | None:
+    colours = np.array([colour for _, colour in image.getcolors(256) or ()], np.uint8)
+    return colours if len(colours) >= _FULL_PALETTE and np.ptp(colours, axis=1).any() else None
