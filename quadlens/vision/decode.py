@@ -44,6 +44,7 @@ class Picture:
     format: str
     frames: int
     taken: str | None
+    subsecond: float | None
     location: tuple[float, float] | None
 
 
@@ -79,7 +80,8 @@ def decode(
         if channels and (isinstance(source, Image.Image) or reader.format != "TIFF") and max(channels) < 3:
             image = tones.from_channels(np.asarray(image)[..., list(channels)]).convert("RGB")
         image = orientation.upright(image)
-        return Picture(image, width, height, reader.format, reader.frames, exif.taken(tags), exif.location(tags))
+        when_and_where = exif.taken(tags), exif.subsecond(tags), exif.location(tags)
+        return Picture(image, width, height, reader.format, reader.frames, *when_and_where)
 
 
 def count_frames(source: Source, *, channels: tuple[int, ...] | None = None) -> int:

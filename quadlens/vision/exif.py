@@ -79,6 +79,13 @@ def taken(exif: Image.Exif) -> str | None:
     return None
 
 
+def subsecond(exif: Image.Exif) -> float | None:
+    """Return the fraction of a second that goes with the capture time, and tells the shots of a burst apart."""
+    with suppress(Exception):
+        return float("." + exif.get_ifd(IFD.Exif)[Base.SubsecTimeOriginal].strip("\0 "))
+    return None
+
+
 def location(exif: Image.Exif) -> tuple[float, float] | None:
     """Return latitude and longitude in degrees."""
     with suppress(Exception):

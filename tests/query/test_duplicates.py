@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from click.testing import CliRunner
 from PIL import Image
+from PIL.ExifTags import IFD, Base
 from scipy.spatial.distance import pdist, squareform
 
 from quadlens import Collection
@@ -86,6 +87,23 @@ def test_a_copy_too_small_to_read_goes_with_its_own_page(indexed, photos):
         page(f"Total {total}").save(photos / f"{number}.png")
         page(f"Total {total}").resize((200, 150)).save(photos / f"{number} small.jpg", quality=90)
     assert names(indexed().duplicates()) == [[f"{number}.png", f"{number} small.jpg"] for number in range(3)]
+
+
+@pytest.mark.parametrize(
+    ("second", "subsecond", "is_copy"),
+    [("07", "25", True), ("07", "250", True), ("07", None, True), ("07", "75", False), ("08", "25", False)],
+)
+def test_the_cameras_clock_tells_shots_of_a_still_scene_apart(indexed, photos, second, subsecond, is_copy):
+    for name, quality, seconds, fraction in (("a.jpg", 90, "07", "25"), ("b.jpg", 80, second, subsecond)):
+        tags = Image.Exif()
+        tags.get_ifd(IFD.Exif)[Base.DateTimeOriginal] = f"2024:05:01 12:00:{seconds}"
+        if fraction:
+            tags.get_ifd(IFD.Exif)[Base.SubsecTimeOriginal] = fraction
+        scene(0).save(photos / name, quality=quality, exif=tags)
+    scene(0).save(photos / "stripped.jpg", quality=50)
+    [group] = names(indexed().duplicates())
+    assert "stripped.jpg" in group
+    assert ({"a.jpg", "b.jpg"} <= set(group)) == is_copy
 
 
 def test_the_first_has_most_pixels_then_most_bytes_then_most_age(indexed, photos):

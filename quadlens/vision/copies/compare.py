@@ -27,13 +27,23 @@ class Evidence:
 
     sketch: Sketch
     pixels: Callable[[], Image.Image]
+    taken: str | None = None
+    subsecond: float | None = None
 
 
 def mismatch(first: Evidence, second: Evidence) -> float | None:
     """Return how far two copies differ, from 0 to 1, or None unless one shows nearly all of the other and no more."""
+    if _are_two_shots(first, second):
+        return None
     smaller, larger = sorted((first, second), key=lambda each: math.prod(each.sketch.size))
     amount = _mismatch(smaller, larger)
     return _palette_mismatch(first, second) if amount is None else amount
+
+
+def _are_two_shots(first: Evidence, second: Evidence) -> bool:
+    """A camera's JPEG smooths away the grain that would tell two shots of a still scene apart, but its clock knows."""
+    clocks = (first.taken, second.taken), (first.subsecond, second.subsecond)
+    return any(None not in readings and readings[0] != readings[1] for readings in clocks)
 
 
 def _mismatch(smaller: Evidence, larger: Evidence) -> float | None:
