@@ -3,9 +3,7 @@
 A file is named `FAMILY/NUMBER.HOW.EXT`. Two files show the same picture exactly when family and number agree.
 """
 
-import re
 from collections.abc import Callable, Iterator
-from functools import cache
 from pathlib import Path
 
 import matplotlib
@@ -16,20 +14,20 @@ from benchmarks import datasets
 from quadlens.cli.demo import SAMPLE
 
 type Random = np.random.Generator
-type Part = slice  # Which of the real pictures to use, so that two folders can share none
 
 ORIGINAL = "original"
 PHOTOS = "photos"
 _PER_FAMILY = 12
+_PACKAGES = ("lomiri-wallpapers-16.04", "lomiri-wallpapers-20.04", "ukui-wallpapers")
 _FONTS = Path(matplotlib.get_data_path(), "fonts/ttf")
 
 
-def write(folder: Path, part: Part, seed: int) -> None:
+def write(folder: Path, seed: int) -> None:
     """Save each photo with a copy of every kind, and each look-alike with one copy."""
     random = np.random.default_rng(seed)
     for family, make in FAMILIES.items():
         (folder / family).mkdir(parents=True)
-        for number, picture in enumerate(make(random, part)):
+        for number, picture in enumerate(make(random)):
             picture.save(folder / family / f"{number}.{ORIGINAL}.png", compress_level=1)
             for how in COPIES if family == PHOTOS else [list(COPIES)[number % len(COPIES)]]:
                 copy, suffix, options = COPIES[how](picture, random)
@@ -56,13 +54,13 @@ def _cropped(picture: Image.Image, random: Random) -> tuple[Image.Image, str, di
     return picture.crop(box), "jpg", {"quality": int(random.integers(75, 93))}
 
 
-def _photos(random: Random, part: Part) -> Iterator[Image.Image]:
+def _photos(_: Random) -> Iterator[Image.Image]:
     """Camera pictures and painted wallpapers, and the demo's small photographs."""
-    yield from map(_wallpaper, _opaque_wallpapers()[part])
-    yield from (Image.open(path).convert("RGB") for path in sorted(SAMPLE.glob("[bf]*/*.webp"))[part][::3])
+    yield from map(_wallpaper, _wallpapers())
+    yield from (Image.open(path).convert("RGB") for path in sorted(SAMPLE.glob("mammals/*.webp"))[::7])
 
 
-def _pages(random: Random, _: Part) -> Iterator[Image.Image]:
+def _pages(random: Random) -> Iterator[Image.Image]:
     """Pages in one layout. Every other one is the page before with one word changed."""
     for _ in range(_PER_FAMILY // 2):
         lines = [_words(random, 13) for _ in range(48)]
@@ -74,7 +72,7 @@ def _pages(random: Random, _: Part) -> Iterator[Image.Image]:
             yield page
 
 
-def _forms(random: Random, _: Part) -> Iterator[Image.Image]:
+def _forms(random: Random) -> Iterator[Image.Image]:
     """One printed form. Only its number and one amount differ."""
     labels, answers = _words(random, 14), _words(random, 13)
     for number in range(_PER_FAMILY):
@@ -88,7 +86,7 @@ def _forms(random: Random, _: Part) -> Iterator[Image.Image]:
         yield page
 
 
-def _screenshots(random: Random, _: Part) -> Iterator[Image.Image]:
+def _screenshots(random: Random) -> Iterator[Image.Image]:
     """A program in a light and a dark theme. From one shot to the next, one number in its table changes."""
     for ground, panel, ink in (("white", "#e8eaee", "#222222"), ("#1e1f24", "#2b2d35", "#c8ccd4")):
         names, cells = _words(random, 30), random.integers(1000, 9999, (30, 8))
@@ -105,7 +103,7 @@ def _screenshots(random: Random, _: Part) -> Iterator[Image.Image]:
             yield screen
 
 
-def _micrographs(random: Random, _: Part) -> Iterator[Image.Image]:
+def _micrographs(random: Random) -> Iterator[Image.Image]:
     """A few fluorescent spots on a dark, noisy field."""
     y, x = np.mgrid[:640, :640]
     for _ in range(_PER_FAMILY):
@@ -114,10 +112,10 @@ def _micrographs(random: Random, _: Part) -> Iterator[Image.Image]:
         yield _picture(random.poisson(12 + 180 * spots))
 
 
-def _frames(random: Random, part: Part) -> Iterator[Image.Image]:
+def _frames(random: Random) -> Iterator[Image.Image]:
     """A shot, the next as the camera pans, the next as a small thing moves, and the next as nothing does."""
-    things = list(datasets.stamps())[part]
-    for path in [path for path in _opaque_wallpapers()[part] if "nature" in path.parts][: _PER_FAMILY // 4]:
+    things = list(datasets.stamps())
+    for path in _wallpapers()[: _PER_FAMILY // 4]:
         # Mirrored, so that no frame is a crop of one of the photos.
         scene = _wallpaper(path).transpose(Image.Transpose.FLIP_LEFT_RIGHT)
         thing = Image.open(things[random.integers(len(things))]).convert("RGBA").resize((48, 48))
@@ -127,9 +125,9 @@ def _frames(random: Random, part: Part) -> Iterator[Image.Image]:
             yield _shot(np.asarray(frame.crop((pan, 0, pan + 1280, 720))), random)
 
 
-def _products(random: Random, part: Part) -> Iterator[Image.Image]:
+def _products(random: Random) -> Iterator[Image.Image]:
     """One product on white, in two colours that are equally bright."""
-    for path in sorted(SAMPLE.glob("[ch][lo][ou]*/*.webp"))[part][: _PER_FAMILY // 2]:
+    for path in sorted(SAMPLE.glob("vehicles/*.webp"))[: _PER_FAMILY // 2]:
         grey = np.asarray(Image.open(path).convert("L"))
         hue = random.uniform(0, 2 * np.pi)
         for turned in (hue, hue + random.uniform(0.8, np.pi)):
@@ -137,19 +135,18 @@ def _products(random: Random, part: Part) -> Iterator[Image.Image]:
             yield Image.fromarray(np.dstack([grey, 128 + tint]).round().astype(np.uint8), "YCbCr").convert("RGB")
 
 
-def _blanks(random: Random, part: Part) -> Iterator[Image.Image]:
+def _blanks(random: Random) -> Iterator[Image.Image]:
     """Blank scans, shots with the lens cap on, and scenes that are far too dark."""
-    for path in _opaque_wallpapers()[part][: _PER_FAMILY // 3]:
+    for path in _wallpapers()[: _PER_FAMILY // 3]:
         yield _shot(np.full((900, 640, 3), 246), random)
         yield _shot(np.full((600, 800, 3), 5), random)
         yield _shot(np.asarray(_wallpaper(path).resize((800, 600)))[::-1] * 0.05, random)
 
 
-@cache
-def _opaque_wallpapers() -> list[Path]:
-    """Leave out the overlays, which are nearly all transparent, and the further sizes of one painting."""
-    paths = (path for path in datasets.wallpapers() if not re.search(r"_\d+x\d+$", path.stem))
-    return [path for path in paths if np.min(Image.open(path).convert("RGBA").getextrema()[3]) == 255]
+def _wallpapers() -> list[Path]:
+    """Leave out links, which are further names for the same pictures."""
+    paths = (path for name in _PACKAGES for path in sorted(datasets.package(name).glob("usr/share/backgrounds/*")))
+    return [path for path in paths if path.suffix in {".png", ".jpg"} and not path.is_symlink()]
 
 
 def _wallpaper(path: Path) -> Image.Image:
@@ -180,7 +177,7 @@ def _words(random: Random, count: int) -> list[str]:
 
 
 COPIES = {"resized": _resized, "recompressed": _recompressed, "converted": _converted, "cropped": _cropped}
-FAMILIES: dict[str, Callable[[Random, Part], Iterator[Image.Image]]] = {
+FAMILIES: dict[str, Callable[[Random], Iterator[Image.Image]]] = {
     PHOTOS: _photos,
     "pages": _pages,
     "forms": _forms,
