@@ -8,7 +8,7 @@ import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import batched, chain
+from itertools import batched, chain, compress
 from typing import Any, NoReturn
 
 import numpy as np
@@ -64,10 +64,7 @@ class Cells:
         mask = np.asarray(mask, dtype=bool)
         if mask.all():
             return self
-        if isinstance(self.values, list):
-            values = _pack([value for value, kept in zip(self.values, mask, strict=True) if kept])
-        else:
-            values = self.values.filter(mask)
+        values = _pack(list(compress(self.values, mask))) if isinstance(self.values, list) else self.values.filter(mask)
         return replace(self, values=values, owners=self.owners[mask])
 
     def refuse(self, i: int, problem: str) -> NoReturn:

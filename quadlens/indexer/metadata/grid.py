@@ -9,14 +9,7 @@ from typing import Any
 import numpy as np
 
 from quadlens.errors import InputError
-from quadlens.indexer.metadata.cells import (
-    BATCH_ROWS,
-    MAX_FIELDS,
-    Sheet,
-    concatenate,
-    from_values,
-    too_many_fields,
-)
+from quadlens.indexer.metadata.cells import BATCH_ROWS, MAX_FIELDS, Sheet, concatenate, from_values, too_many_fields
 from quadlens.indexer.metadata.totals import without_totals
 
 SAMPLE_ROWS = 100

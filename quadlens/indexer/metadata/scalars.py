@@ -59,9 +59,9 @@ def infer(cells: Cells, spelling: Spelling) -> tuple[Cells, Field | None]:
         return _finite(cells), _number_field(cells)
 
     cells = without_blanks(cells, trim=spelling.separator is not None)
-    if not len(cells) or (spelling.separator and not len(without_placeholders(cells, _PLACEHOLDERS))):
+    if not len(cells) or (spelling.separator and not len(_without_placeholders(cells, _PLACEHOLDERS))):
         return cells.keep(np.zeros(len(cells))), None
-    if len(filled := without_placeholders(cells)):
+    if len(filled := _without_placeholders(cells)):
         if (days := dates.parse_dates(filled, iso_only=not spelling.separator)) is not None:
             return replace(filled, values=days), {"type": "date"}
         if spelling.separator and (values := _hidden_values(filled, spelling)) is not None:
@@ -84,7 +84,7 @@ def convert(cells: Cells, field: Mapping[str, Any], spelling: Spelling) -> Cells
     if isinstance(cells.values, list):
         cells = _unmix(cells)
     if not (is_number and cells.values.type in (pa.int64(), pa.float64())):
-        cells = without_placeholders(without_blanks(as_text(cells), trim=True))
+        cells = filled_texts(cells)
         if not len(cells):
             return cells
         if kind == "boolean":
@@ -111,7 +111,12 @@ def without_blanks(cells: Cells, *, trim: bool = False) -> Cells:
     return (replace(cells, values=trimmed) if trim else cells).keep(pc.not_equal(trimmed, ""))
 
 
-def without_placeholders(cells: Cells, pattern: str = _PLACEHOLDERS_OR_WORDS) -> Cells:
+def filled_texts(cells: Cells) -> Cells:
+    """Return the values as trimmed text, without blanks and placeholders."""
+    return _without_placeholders(without_blanks(as_text(cells), trim=True))
+
+
+def _without_placeholders(cells: Cells, pattern: str = _PLACEHOLDERS_OR_WORDS) -> Cells:
     """Leave out N/A and its kin. Not for text columns, where NA may be Namibia."""
     return cells.keep(pc.invert(pc.match_substring_regex(cells.values, pattern, ignore_case=True)))
 

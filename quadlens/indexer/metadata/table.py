@@ -1,16 +1,16 @@
 """A user's metadata, checked and typed, ready to become document fields."""
 
-import unicodedata
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import numpy as np
 import pyarrow.compute as pc
 
 from quadlens.errors import InputError
 from quadlens.indexer.metadata import numbers, scalars
-from quadlens.indexer.metadata.cells import Cells, Sheet, Where, as_text, from_values
+from quadlens.indexer.metadata.cells import Cells, Sheet, Where, as_text
 from quadlens.indexer.metadata.columns import Objects, Schema
 from quadlens.indexer.metadata.sources import Source, read_sheet
 
@@ -121,39 +121,24 @@ def _identifiers(sheet: Sheet, name: str | None) -> Cells | None:
 
 
 def _refuse_repeats(ids: Cells) -> None:
-    if len(pc.unique(ids.values)) < len(ids):
-        seen: dict[str, int] = {}
-        for i, value in enumerate(ids.tolist()):
-            if (first := seen.setdefault(value, i)) != i:
-                ids.refuse(i, f"is also the id at {ids.place(first)}. Give each row its own id, or rename the column.")
+    firsts = pc.index_in(ids.values, ids.values).to_numpy()
+    for i in np.flatnonzero(firsts != np.arange(len(ids))):
+        ids.refuse(i, f"is also the id at {ids.place(firsts[i])}. Give each row its own id, or rename the column.")
 
 
 def _tidy(cells: Cells) -> Cells:
     """Drop empty cells, and compose accents that macOS stores apart, so that a typed `café` finds them."""
     cells = scalars.without_blanks(cells)
-    if not pc.any(pc.match_substring_regex(cells.values, r"\p{M}")).as_py():
-        return cells
-    texts = [unicodedata.normalize("NFC", text) for text in cells.tolist()]
-    return from_values(cells.name, texts, cells.owners, cells.where)
+    has_accents = pc.any(pc.match_substring_regex(cells.values, r"\p{M}")).as_py()
+    return replace(cells, values=pc.utf8_normalize(cells.values, "NFC")) if has_accents else cells
 
 
 def _spelling(sheet: Sheet, columns: list[Cells]) -> scalars.Spelling:
     if not sheet.separator:
         return scalars.Spelling()
-    texts = (
-        scalars.without_placeholders(scalars.without_blanks(cells, trim=True)).values
-        for cells in columns
-        if cells.is_text
-    )
+    texts = (scalars.filled_texts(cells).values for cells in columns if cells.is_text)
     return scalars.Spelling(sheet.separator, numbers.file_mark(texts, sheet.separator))
 
 
 def _by_row(cells: Cells | None, length: int) -> list[str | None] | None:
-    if cells is None:
-        return None
-    if len(cells) == length:
-        return cells.tolist()
-    texts: list[str | None] = [None] * length
-    for row, text in zip(cells.owners.tolist(), cells.tolist(), strict=True):
-        texts[row] = text
-    return texts
+    return None if cells is None else pc.scatter(cells.values, cells.owners, max_index=length - 1).to_pylist()

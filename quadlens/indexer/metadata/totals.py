@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow.compute as pc
 
 from quadlens.indexer.metadata import numbers, scalars
-from quadlens.indexer.metadata.cells import Cells, Sheet, as_text
+from quadlens.indexer.metadata.cells import Cells, Sheet
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ def without_totals(sheet: Sheet) -> Sheet:
     Such a row holds numbers and at most a label. It ends the table with a label such as "Total", or else its
     numbers are the sums of those above, since "Colgate Total" is a product.
     """
-    texts = [scalars.without_placeholders(scalars.without_blanks(as_text(each), trim=True)) for each in sheet.columns]
+    texts = list(map(scalars.filled_texts, sheet.columns))
     mentions = [each.keep(pc.match_substring_regex(each.values, _MENTION, ignore_case=True)).owners for each in texts]
     last = range(max(1, sheet.length - _LAST_ROWS), sheet.length)
     labels = {row: _label(texts, row) for row in sorted({*last, *np.concatenate(mentions).tolist()})}

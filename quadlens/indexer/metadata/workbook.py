@@ -71,10 +71,8 @@ def _rows(sheet: CalamineSheet) -> Iterator[Row]:
                 row[column - left] = rows[first - top][column - left]
     for number, row in enumerate(rows, top + 1):
         if any(str(cell).strip() for cell in row):
-            yield (
-                number,
-                [
-                    int(cell) if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15 else cell
-                    for cell in row
-                ],
-            )
+            yield number, [int(cell) if _is_whole(cell) else cell for cell in row]
+
+
+def _is_whole(cell: Any) -> bool:
+    return isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15
