@@ -36,13 +36,17 @@ _one_large_picture = threading.Lock()
 
 @dataclass(frozen=True)
 class Picture:
-    """A decoded picture. `image` may be reduced or cropped; `width` and `height` are of the upright whole."""
+    """A decoded picture. `image` may be reduced or cropped; `width` and `height` are of the upright whole.
+
+    It `is_partial` if its frame has layers, channels or a sensor's data that `image` does not show.
+    """
 
     image: Image.Image
     width: int
     height: int
     format: str
     frames: int
+    is_partial: bool
     taken: str | None
     subsecond: float | None
     location: tuple[float, float] | None
@@ -81,7 +85,7 @@ def decode(
             image = tones.from_channels(np.asarray(image)[..., list(channels)]).convert("RGB")
         image = orientation.upright(image)
         when_and_where = exif.taken(tags), exif.subsecond(tags), exif.location(tags)
-        return Picture(image, width, height, reader.format, reader.frames, *when_and_where)
+        return Picture(image, width, height, reader.format, reader.frames, reader.is_partial, *when_and_where)
 
 
 def count_frames(source: Source, *, channels: tuple[int, ...] | None = None) -> int:

@@ -11,9 +11,10 @@ from scipy.spatial.distance import pdist, squareform
 
 from quadlens import Collection
 from quadlens.cli import main
+from quadlens.errors import InputError
 from quadlens.model.pairs import MOST_NEIGHBOURS
 from tests.samples import PICTURES, Palette, clustered
-from tests.vision.scenes import page, scene
+from tests.vision.scenes import page, scene, tiff
 
 
 def names(groups):
@@ -164,6 +165,31 @@ def test_books_that_share_pages_are_not_copies(indexed, photos, frames):
     assert names(indexed(frames=frames).duplicates()) == [["a old.tif", "a.tif"]]
 
 
+@pytest.mark.parametrize("channels", [None, [0]])
+@pytest.mark.parametrize(
+    ("axis", "layout"),
+    [
+        (0, {"imagej": True, "metadata": {"axes": "CYX"}}),
+        (2, {"photometric": "minisblack", "planarconfig": "contig"}),
+        (2, {"photometric": "rgb", "extrasamples": ["unspecified"]}),
+        (2, {"photometric": "rgb", "extrasamples": ["unassalpha"]}),
+    ],
+)
+def test_stacks_that_differ_in_an_unseen_channel_are_not_copies(indexed, photos, axis, layout, channels):
+    for name, last in (("a.tif", 1), ("b.tif", 2)):
+        stack = np.dstack([scene(0), np.asarray(scene(last).convert("L")) // 4])
+        (photos / name).write_bytes(tiff(np.moveaxis(stack, 2, axis), **layout))
+    copy(photos / "a.tif", "a old.tif")
+    assert names(indexed(channels=channels).duplicates()) == [["a old.tif", "a.tif"]]
+
+
+def test_colours_count_though_the_model_sees_one_channel(indexed, photos):
+    scene(0).save(photos / "a.png")
+    scene(0).save(photos / "a.bmp")
+    Image.fromarray(np.asarray(scene(0))[..., [0, 2, 1]]).save(photos / "recoloured.png")
+    assert names(indexed(channels=[0]).duplicates()) == [["a.bmp", "a.png"]]
+
+
 def test_without_the_files_only_identical_ones_are_copies(indexed, photos, caplog):
     page("Total 1358").save(photos / "a.png")
     page("Total 1858").save(photos / "b.png")
@@ -185,3 +211,10 @@ def test_an_attached_index_compares_the_files_under_its_root(engine, new_collect
     shop.attach(image_field="media.file", root=photos)
     assert (shop.duplicates(), names(shop.duplicates(root=photos))) == ([], [["a", "b"]])
     engine.request("DELETE", f"/{name}")
+
+
+def test_vectors_have_no_pictures_to_verify(new_collection):
+    collection = new_collection()
+    collection.add_vectors(np.eye(8))
+    with pytest.raises(InputError, match="no pictures to verify"):
+        collection.duplicates(verify=True)

@@ -17,8 +17,6 @@ from quadlens.query.question import Filters
 from quadlens.query.results import Hit, similarity
 from quadlens.query.session import Reader
 from quadlens.schemas.arrays import Json
-from quadlens.vision.recipe import Recipe
-from quadlens.vision.stored import recipe_of
 
 # Embeddings rate two apples as near as a picture and its rough copy. Pixels have the last word, so the net is wide.
 CANDIDATE_SCORE = 0.85
@@ -57,7 +55,9 @@ def find_duplicates(
     if root and not manifest.field:
         raise InputError(f"--root goes with an attached index. {manifest.collection!r} knows where its folders are.")
     has_pictures, limit = manifest.embedder is not None, _limit(generation, min_score)
-    recipe = recipe_of(manifest) if verify or (has_pictures and min_score is None) else None
+    if verify and not has_pictures:
+        raise InputError(f"{manifest.collection!r} holds your own vectors, so there are no pictures to verify.")
+    compares = has_pictures and (verify or min_score is None)
 
     with candidates(reader, reader.columns.filters(filter), limit) as found:
         ids, vectors = found.ids, found.vectors
@@ -67,8 +67,8 @@ def find_duplicates(
             difference = vectors[first] - vectors[second]
             return squared if (squared := float(difference @ difference)) <= limit else None
 
-        if recipe:
-            groups = _copies(found, files, distance, recipe)
+        if compares:
+            groups = _copies(found, files, distance)
         else:
             groups = gather(list(files) if has_pictures else _most_linked_first(found), found.graph, distance)
         groups.sort(key=lambda rows: (-len(rows), ids[rows[0]]))
@@ -83,7 +83,7 @@ def find_duplicates(
             return Group(hits, "similar" if any(distances) else "identical", None)
         members = [files[row] for row in rows]
         is_identical = all(file.content == members[0].content and file.is_as_indexed for file in members)
-        return Group(hits, "identical" if is_identical else "visual" if recipe else "similar", spare_bytes(*members))
+        return Group(hits, "identical" if is_identical else "visual" if compares else "similar", spare_bytes(*members))
 
     return list(map(described, groups, distances, strict=True))
 
@@ -112,11 +112,11 @@ def _files(
     return {rows[id]: file for id, file in read_files(generation, list(rows), folders, root).items()}
 
 
-def _copies(found: Candidates, files: dict[int, File], distance: Mismatch, recipe: Recipe) -> list[list[int]]:
+def _copies(found: Candidates, files: dict[int, File], distance: Mismatch) -> list[list[int]]:
     """Compare the files, a cluster of neighbours to a thread, so that each is decoded about once."""
     from quadlens.query.duplicates.judge import Judge  # It loads OpenCV, which vectors do without.
 
-    judge = Judge(recipe.channels)
+    judge = Judge()
     whole = [row for row, file in files.items() if not file.frame]  # A file is judged once, by its first page.
     if unreachable := sum(files[row].path is None for row in whole):
         log.warning(

@@ -19,8 +19,7 @@ _PIXELS_KEPT = 150_000_000
 class Judge:
     """Keeps recent pictures at hand, for any number of threads. Of files out of reach it has only the hashes."""
 
-    def __init__(self, channels: tuple[int, ...] | None):
-        self._channels = channels
+    def __init__(self) -> None:
         pictures: LRUCache[object, Picture] = LRUCache(_PIXELS_KEPT, lambda picture: math.prod(picture.image.size))
         self._picture = cached(pictures, lock=threading.Lock())(self._decoded)
         self._evidence = cached(LRUCache(_SKETCHES_KEPT), lock=threading.Lock())(self._sketched)
@@ -40,9 +39,9 @@ class Judge:
             return None
 
     def _decoded(self, path: Path) -> Picture:
-        picture = decode(path, size=compare.SIZE, channels=self._channels)
-        # Two books can share a cover, and a raw or layered file is more than its preview.
-        if picture.frames > 1 or picture.format in {"RAW", "PSD"}:
+        picture = decode(path, size=compare.SIZE)
+        # Two books can share a cover, and two stacks their first channels.
+        if picture.frames > 1 or picture.is_partial:
             raise UnreadableImage("only a part of it is seen")
         return picture
 

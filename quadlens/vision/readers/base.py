@@ -21,6 +21,7 @@ class Reader(Protocol):
 
     format: str
     streams: bool  # whether it can shrink a picture without ever holding all of it
+    is_partial: bool  # whether `pixels` has left out layers, channels or a sensor's data
 
     @property
     def frames(self) -> int:

@@ -20,6 +20,7 @@ class _ArrayReader:
 
     frames = 1
     streams = False
+    is_partial = False
     _info: dict[str, Any]
 
     def __init__(self, file: BinaryIO):
@@ -106,6 +107,7 @@ class ExrReader(_ArrayReader):
         if "".join(names) in ("BGR", "ABGR", "AY"):  # The codec reorders these, and leaves others as they are stored.
             names.reverse()
         layers = [name[:-1] for name in names if all(name[:-1] + colour in names for colour in "RGB")]
+        self.is_partial = len(names) > 1 and not (layers and set(names) <= set("RGB"))
         if not layers:
             return tones.from_samples(samples[..., :1]), 1
         layer = min(layers, key=lambda layer: (bool(layer), "combined" not in layer.lower()))

@@ -20,6 +20,7 @@ class PhotoshopReader:
     format = "PSD"
     frames = 1
     streams = False
+    is_partial = True
 
     def __init__(self, file: BinaryIO):
         self._document = PSDImage.open(file)

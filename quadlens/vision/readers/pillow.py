@@ -32,6 +32,8 @@ _PNG_HEADER_BYTES = 2**16
 class PillowReader:
     """A `Reader` that leaves an image from memory as it is."""
 
+    is_partial = False
+
     def __init__(self, image: Image.Image, format: str, file: BinaryIO | None = None):
         self._image, self._file = image, file
         self.format = format

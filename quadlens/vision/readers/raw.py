@@ -25,6 +25,7 @@ class RawReader:
     format = "RAW"
     frames = 1
     streams = False
+    is_partial = True
 
     def __init__(self, file: BinaryIO):
         self._exif = exif.of_tiff(file)

@@ -34,6 +34,7 @@ class TiffReader:
 
     format = "TIFF"
     streams = False
+    is_partial = False
 
     def __init__(self, file: BinaryIO, channels: tuple[int, ...] | None):
         self._file, self._channels = file, channels
@@ -100,12 +101,13 @@ class TiffReader:
         has_alpha = extra in (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
         # Writers label any array of 3 or 4 planes RGB or RGBA. A choice of channels says that it is not.
         if self._channels and samples.shape[2] > 1 + has_alpha and max(self._channels) < samples.shape[2]:
-            return tones.from_channels(self._shown(samples[..., list(self._channels)]))
+            return tones.from_channels(self._shown(samples[..., self._chosen(samples.shape[2])]))
         if not has_alpha:
             return self._opaque(samples)
         image, opacity = self._opaque(samples[..., :-1]), samples[..., -1]
         opacity = tones.nominal(opacity, 8 * opacity.itemsize - (opacity.dtype.kind == "i"))
         if opacity.max() < 128:  # nothing is opaque, so this is a fourth measurement
+            self.is_partial = True
             return image
         mode = "RGBa" if extra == EXTRASAMPLE.ASSOCALPHA else "RGBA"
         return Image.merge(mode, [*image.convert("RGB").split(), Image.fromarray(opacity)]).convert("RGBA")
@@ -124,6 +126,7 @@ class TiffReader:
         mode = _COLOUR_MODES[page.photometric]
         if mode == "YCbCr" and page.compression in (tifffile.COMPRESSION.JPEG, tifffile.COMPRESSION.OJPEG):
             mode = "RGB"  # the JPEG decoder has converted it
+        self.is_partial = samples.shape[2] > Image.getmodebands(mode)
         samples = samples[..., : Image.getmodebands(mode)]
         if mode == "LAB":  # two of its samples are signed, so they keep their nominal range
             colours = (samples >> (page.bitspersample - 8)).astype(np.uint8)
@@ -140,6 +143,7 @@ class TiffReader:
         chosen = list(self._channels or range(min(count, 3)))
         if max(chosen) >= count:
             raise UnreadableImage(f"there is no channel {max(chosen)}: the picture has channels 0 to {count - 1}")
+        self.is_partial = len(chosen) < count
         return chosen
 
 
