@@ -122,7 +122,7 @@ def _identifiers(sheet: Sheet, name: str | None) -> Cells | None:
 
 def _refuse_repeats(ids: Cells) -> None:
     firsts = pc.index_in(ids.values, ids.values).to_numpy()
-    for i in np.flatnonzero(firsts != np.arange(len(ids))):
+    for i in np.flatnonzero(firsts != np.arange(len(ids))).tolist():
         ids.refuse(i, f"is also the id at {ids.place(firsts[i])}. Give each row its own id, or rename the column.")
 
 
