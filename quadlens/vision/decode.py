@@ -36,14 +36,19 @@ _one_large_picture = threading.Lock()
 
 @dataclass(frozen=True)
 class Picture:
-    """A decoded picture. `image` may be reduced or cropped; `width` and `height` are of the upright whole."""
+    """A decoded picture. `image` may be reduced or cropped; `width` and `height` are of the upright whole.
+
+    It `is_partial` if its frame has layers, channels or a sensor's data that `image` does not show.
+    """
 
     image: Image.Image
     width: int
     height: int
     format: str
     frames: int
+    is_partial: bool
     taken: str | None
+    subsecond: float | None
     location: tuple[float, float] | None
 
 
@@ -79,7 +84,8 @@ def decode(
         if channels and (isinstance(source, Image.Image) or reader.format != "TIFF") and max(channels) < 3:
             image = tones.from_channels(np.asarray(image)[..., list(channels)]).convert("RGB")
         image = orientation.upright(image)
-        return Picture(image, width, height, reader.format, reader.frames, exif.taken(tags), exif.location(tags))
+        when_and_where = exif.taken(tags), exif.subsecond(tags), exif.location(tags)
+        return Picture(image, width, height, reader.format, reader.frames, reader.is_partial, *when_and_where)
 
 
 def count_frames(source: Source, *, channels: tuple[int, ...] | None = None) -> int:
