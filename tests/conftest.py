@@ -115,6 +115,6 @@ def shop(new_collection):
 @pytest.fixture(scope="session")
 def gallery(new_collection):
     """The demo's pictures under the quick `Palette` embedder. Tests only read it."""
-    collection = new_collection(embedder=samples.Palette())
+    collection = new_collection(embedder=samples.Palette(), cache=False)
     collection.add_images(samples.PICTURES, samples.PICTURES / "catalog.csv")
     return collection

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from quadlens import Collection, EngineError, InputError
-from tests.indexer.rig import LONG, annotate, assert_holds, assert_mirrors, documents, fill, indices
+from tests.indexer.rig import LONG, annotate, assert_holds, assert_mirrors, documents, fill, indices, refusal
 from tests.samples import clustered, cosines, ids, recall
 
 VECTORS, _ = clustered(60, 16)
@@ -72,7 +72,8 @@ def test_changes_made_while_documents_are_copied_are_kept(collection, proxied, p
     assert len(collection.search(vector=VECTORS[0], filter="price:[2.5 TO 3.5]", k=20).hits) == 11
 
 
-def test_a_writer_waits_for_the_swap_and_brings_its_columns_along(collection, proxied, proxy, palette):
+@pytest.mark.parametrize("blocked_at", ["_update", "_bulk"])
+def test_a_writer_waits_for_the_swap_and_brings_its_columns_along(collection, proxied, proxy, blocked_at):
     collection.add_vectors(VECTORS[:50])
     writer, refused, writing = Collection(collection.name, proxy.url), threading.Event(), []
 
@@ -89,7 +90,9 @@ def test_a_writer_waits_for_the_swap_and_brings_its_columns_along(collection, pr
             refused.wait(LONG)
             return swap.forward()
 
-        proxy.on(f"/{collection.name}/_bulk", note_refusal)
+        if blocked_at == "_bulk":  # The writer's first check passes, as if the block came just after it.
+            proxy.on("_update", lambda _: refusal(404, "document_missing_exception"), skip=1)
+        proxy.on(f"/{collection.name}/{blocked_at}", note_refusal, times=2)
         proxy.on("POST /_aliases", write_first)
         proxied.refit()
         assert (refused.is_set(), writing[0].result().added) == (True, 10)

@@ -82,9 +82,9 @@ def test_the_template(engine, products):
 
 
 def test_a_batch(products):
-    (block,) = products.read(lambda reader: list(reader.generation.blocks()))
-    results = products.search_many(block.vectors, k=1)
-    assert [ids(result) for result in results] == [[id] for id in block.ids]
+    ((names, vectors),) = products.read(lambda reader: list(reader.generation.named_vectors([])))
+    results = products.search_many(vectors, k=1)
+    assert [ids(result) for result in results] == [[id] for id in names]
     assert sorted(result.hits[0].source["photo"] for result in results) == [f"{number}.png" for number in range(8)]
 
 

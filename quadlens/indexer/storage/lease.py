@@ -57,11 +57,12 @@ class Lease:
 
     def confirm(self) -> None:
         """Renew the lease, or raise if it has passed to another. Call it before any step that others can see."""
+        beat = secrets.token_hex(4)  # Not a count, so that a renewal whose answer was lost is seen to have been made
 
         def renew(held: Json) -> Json:
             if held.get("token") != self._token:
                 raise QuadlensError("Another process took over fitting while this one was stalled. Run it again.")
-            return held | {"beats": held["beats"] + 1}
+            return held | {"beats": beat}
 
         self._ledger.change(_RECORD, renew)
 
