@@ -118,7 +118,8 @@ def forget_folders(ledger: Ledger, labels: Collection[str]) -> None:
 def forget_all(ledger: Ledger) -> None:
     """Remove what an earlier collection of this name has left, as when its index was deleted by hand."""
     ledger.change(_FOLDERS, lambda _: {})
-    ledger.change(_NUMBERS, lambda _: {"series": secrets.token_hex(4)})  # Each matrix's record is named after it.
+    fresh = {"series": secrets.token_hex(4)}  # Each matrix's record is named after it.
+    ledger.change(_NUMBERS, lambda _: fresh)
 
 
 def number_rows(ledger: Ledger, matrix: NDArray[Any], check_new: Callable[[int], None]) -> Ints:
