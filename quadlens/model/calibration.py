@@ -1,5 +1,6 @@
 """How far a search has to reach, measured on the collection's own vectors."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Self
@@ -30,9 +31,12 @@ class Reach:
 
     def share(self, depth: float) -> float:
         """Return the share of the collection, nearest cells first, that holds the nearest `depth` vectors."""
+        shares = self.shares.tolist()
         if depth > DEPTHS[-1]:
-            return float(self.shares[-1] * (depth / DEPTHS[-1]) ** 0.6)
-        return float(np.exp(np.interp(np.log(depth), np.log(DEPTHS), np.log(self.shares))))
+            return float(shares[-1] * (depth / DEPTHS[-1]) ** 0.6)
+        step = int(depth > DEPTHS[1])  # Between two depths, the share follows a power of the depth.
+        power = math.log(shares[step + 1] / shares[step], DEPTHS[step + 1] / DEPTHS[step])
+        return float(shares[step] * max(depth / DEPTHS[step], 1) ** power)
 
     def rescored(self, depth: int) -> int:
         """Return how many of the best codes hold the nearest `depth` vectors."""

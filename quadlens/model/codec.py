@@ -23,7 +23,7 @@ _MAX_CODED_DIMENSIONS = 768
 _CODEBOOK_SAMPLE = 12_288
 _PULLING_LANDMARKS = 3
 _HITS_BEYOND = 0.25  # How much further than its nearest landmark a query's tenth hit lies, in residuals
-_REACH = 0.7
+_REACH = 0.8
 _MOST_STRETCH = 3  # A description is stretched far more, and has a calibration of its own.
 
 
@@ -41,10 +41,14 @@ class Codec:
     rotation: Floats  # (coded dimensions, d)
     quantizer: Asdpq
     residual: float  # The mean squared distance from a vector to its landmark
+    spreads: Floats  # (landmarks,) The same within each cell, where that is more
 
     @classmethod
-    def fit(cls, sample: Floats, metric: Metric, landmarks: int, random: np.random.Generator) -> Self:
-        """Train on `(n, d)` comparable vectors in random order, which are overwritten to save memory."""
+    def fit(cls, sample: Floats, metric: Metric, landmarks: int, random: np.random.Generator) -> tuple[Self, Ints]:
+        """Train on `(n, d)` comparable vectors in random order, which are overwritten to save memory.
+
+        Also return the landmark of each.
+        """
         mean = sample.mean(axis=0, dtype=np.float64).astype(np.float32)
         sample -= mean
         scale = float(np.sqrt(np.einsum("nd,nd->", sample, sample, dtype=np.float64) / len(sample))) or 1.0
@@ -52,12 +56,17 @@ class Codec:
         centres = kmeans(sample, landmarks, random)
         if metric == "cosine":  # On the sphere, the nearest landmark is the one at the smallest angle.
             centres = (comparable(centres * scale + mean, metric) - mean) / scale
-        near, distances = nearest(sample[:_CODEBOOK_SAMPLE], centres)
-        residuals = sample[:_CODEBOOK_SAMPLE] - centres[near[:, 0]]
+        found = nearest(sample, centres)
+        near, distances = found[0][:, 0], found[1][:, 0]
+        residuals = sample[:_CODEBOOK_SAMPLE] - centres[near[:_CODEBOOK_SAMPLE]]
+        residual = max(float(distances.mean()), 1e-6)
+        spreads = np.bincount(near, distances, len(centres)) / np.bincount(near, minlength=len(centres)).clip(1)
         subspaces = code_size(sample.shape[1])
         rotation = _balanced_axes(residuals, subspaces, random)
         quantizer = Asdpq.fit(residuals @ rotation.T, subspaces, random)
-        return cls(metric, mean, scale, centres, rotation, quantizer, max(float(distances.mean()), 1e-6))
+        return cls(
+            metric, mean, scale, centres, rotation, quantizer, residual, spreads.clip(residual).astype(np.float32)
+        ), near
 
     def nearest(self, vectors: Floats) -> tuple[Ints, Floats]:
         """Return the few nearest landmarks of `(n, d)` vectors, nearest first, and the squared distances."""
@@ -75,25 +84,24 @@ class Codec:
 
     def probes(self, queries: Floats) -> "Probes":
         """Prepare `(n, d)` comparable queries for routing and ranking."""
-        points = self.standard(queries)
+        points, norms = self.standard(queries), self._landmark_norms
         # For one query, a matrix product would wake BLAS's threads, which then spin on cores that a local engine needs.
-        terms = np.vecdot(self.landmarks, points)[None] if len(points) == 1 else points @ self.landmarks.T
-        terms *= -2
-        distances = terms + self._landmark_norms
-        remoteness = np.maximum(distances.min(axis=1) + np.vecdot(points, points), 0)
-        stretch = np.ones_like(remoteness)
+        doubled = -2 * points
+        terms = np.vecdot(self.landmarks, doubled)[None] if len(points) == 1 else doubled @ self.landmarks.T
+        terms += norms
+        nearest = terms.argmin(axis=1)
+        least = terms[np.arange(len(terms)), nearest]
+        terms -= least[:, None]
+        remoteness = np.maximum(least + np.vecdot(points, points), 0)
+        stretch = np.ones(len(points), np.float32)
         if self.metric == "cosine":
             # Stretching a query changes no true rank on the sphere. Stretched until it lies over its
             # nearest landmark, a far query (a description) ignores the error in a decoded vector's
-            # length, while a near one keeps the accuracy of the Euclidean form.
+            # length, while a near one keeps the accuracy of the Euclidean form. All landmarks have
+            # length 1, so the gaps between their squared distances stretch with it.
             stretch = 1 / np.maximum(1 - remoteness * (self.scale**2 / 2), 0.05)
-            excess = stretch[:, None] - 1
-            points = points + excess * (points + self.mean / self.scale)
-            terms += self._mean_terms
-            terms *= excess
-            distances += terms
-        distances -= distances.min(axis=1, keepdims=True)
-        return Probes(self, points, distances, remoteness, stretch)
+            terms *= stretch[:, None]
+        return Probes(self, points, terms, remoteness, stretch, self.spreads[nearest])
 
     def probe(self, query: Floats) -> "Probe":
         """Do the same for one `(d,)` query."""
@@ -106,10 +114,6 @@ class Codec:
     @cached_property
     def _landmark_norms(self) -> Floats:
         return squared_norms(self.landmarks)
-
-    @cached_property
-    def _mean_terms(self) -> Floats:
-        return -2 / self.scale * (self.landmarks @ self.mean)
 
     @cached_property
     def _rotated_landmarks(self) -> Floats:
@@ -125,28 +129,29 @@ class Probes:
     cell_terms: Floats
     remoteness: Floats
     stretch: Floats
+    spreads: Floats  # Of the nearest cell
 
     def __len__(self) -> int:
         return len(self.points)
 
     def __getitem__(self, row: int) -> "Probe":
-        return Probe(self.codec, self.points[row], self.cell_terms[row], float(self.remoteness[row]))
+        point = self.points[row] + (self.stretch[row] - 1) * (self.points[row] + self.codec.mean / self.codec.scale)
+        return Probe(self.codec, point, self.cell_terms[row], float(self.remoteness[row]))
 
-    def expected_distances(self) -> Floats:
-        """Return the squared distance at which each query's last hit usually lies."""
-        return (self.remoteness + _HITS_BEYOND * self.codec.residual) * self.codec.scale**2
+    @cached_property
+    def usual(self) -> Floats:
+        """The squared distance at which each query's last hit usually lies, as the landmarks see it."""
+        return self.remoteness + _HITS_BEYOND * self.spreads
 
-    def reaching(self, distances: Floats, effort: float) -> Floats:
-        """Return the largest term of a cell that may well hold a vector within these squared distances.
+    def reaching(self, last: Floats, effort: float) -> Floats:
+        """Return the largest term of a cell that may well hold a vector within the squared distance `last`.
 
         A member r of the cell of c lies at |q - c|² + |r|² - 2(q - c)·r. The last term varies as |q - c||r| does,
         so the further a query's hits are, the more cells can beat them.
         """
-        last, residual = distances / self.codec.scale**2, self.codec.residual
-        beyond = np.maximum(last - (self.remoteness + _HITS_BEYOND * residual), 0)
         # Hits that are nearer than any landmark are unlike the vectors of the fit, and have longer residuals.
-        residuals = residual + np.maximum(self.remoteness - last, 0)
-        reach = beyond + _REACH * np.sqrt(last * residuals * effort)
+        residuals = self.spreads + np.maximum(self.remoteness - last, 0)
+        reach = np.maximum(last - self.usual, 0) + _REACH * effort**0.5 * np.sqrt(last * residuals)
         return np.asarray(reach * np.minimum(self.stretch, _MOST_STRETCH))
 
 

@@ -3,8 +3,6 @@
 ASDPQ's byte codes cannot be scanned that way. The lists are the model's cells, so faiss needs no centroids.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Self
 
@@ -37,7 +35,7 @@ class FastScan:
         lists.by_residual = False  # A table for each list would cost more than the scan.
         lists.pq.cp.niter, lists.pq.cp.min_points_per_centroid = _TRAINING_ROUNDS, 1
         sample = vectors[:: len(vectors) // _TRAINING_ROWS + 1] if len(vectors) else codec.mean[None]
-        with _one_thread():
+        with _OneThread():
             lists.pq.train(_points(np.resize(sample, (max(len(sample), _CODEWORDS), sample.shape[1])), codec))
             lists.is_trained = True
             for rows in Rows(vectors, "l2").slices():
@@ -64,6 +62,8 @@ class FastScan:
 
         `allowed` has a bit for each row, the lowest first.
         """
+        if not cells.size:
+            return np.full((len(queries), count), -1)
         points, rows = _points(queries, self._codec), np.empty((len(queries), count), np.int64)
         estimates, unused = np.empty(rows.shape, np.float32), np.zeros(cells.shape, np.float32)
         parameters = faiss.SearchParametersIVF()
@@ -71,7 +71,7 @@ class FastScan:
         if allowed is not None:
             parameters.sel = selector = faiss.IDSelectorBitmap(len(allowed), faiss.swig_ptr(allowed))  # noqa: F841 (kept alive)
         arrays = map(faiss.swig_ptr, (cells, unused, estimates, rows))
-        with _one_thread():
+        with _OneThread():
             self._index.search_preassigned_c(len(points), faiss.swig_ptr(points), count, *arrays, False, parameters)
         return rows
 
@@ -79,7 +79,7 @@ class FastScan:
 def distances_to_rows(queries: Floats, vectors: Floats, rows: Ints) -> Floats:
     """Return the squared distance from each of n queries to its `(n, m)` rows of a matrix. Row -1 is infinitely far."""
     distances = np.full(rows.shape, np.inf, np.float32)
-    with _one_thread():
+    with _OneThread():
         faiss.fvec_L2sqr_by_idx(
             *map(faiss.swig_ptr, (distances, queries, vectors, rows)), vectors.shape[1], *rows.shape
         )
@@ -91,12 +91,12 @@ def _points(vectors: Floats, codec: Codec) -> Floats:
     return np.pad(points, ((0, 0), (0, 1))) if points.shape[1] % _DIMENSIONS_PER_CODE else points
 
 
-@contextmanager
-def _one_thread() -> Iterator[None]:
-    """Keep OpenMP to the calling thread. Its pool would spin on cores that others need, and hang after a `fork`."""
-    before = faiss.omp_get_max_threads()
-    faiss.omp_set_num_threads(1)
-    try:
-        yield
-    finally:
-        faiss.omp_set_num_threads(before)
+class _OneThread:
+    """Keeps OpenMP to the calling thread. Its pool would spin on cores that others need, and hang after a `fork`."""
+
+    def __enter__(self) -> None:
+        self._before = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(1)
+
+    def __exit__(self, *_: object) -> None:
+        faiss.omp_set_num_threads(self._before)

@@ -74,11 +74,11 @@ class Model:
     def candidates(self, probes: Probes, distances: Floats, depth: int) -> float:
         """Return how many of the best codes to rerank for the middle one of some queries, with hits this far off."""
         middle = len(probes) // 2
-        remoteness, distance = np.sort(probes.remoteness)[middle], np.sort(distances)[middle] / self.codec.scale**2
+        remoteness, distance = sorted(probes.remoteness.tolist())[middle], sorted(distances.tolist())[middle]
         # Far off, distances differ little, and vectors unlike those of the fit have poor codes.
         roughness = min(max(remoteness, distance) / (_USUAL_DISTANCE * self.codec.residual), _MOST_ROUGHNESS)
         reach = self.far if remoteness > self.horizon else self.near
-        return max(reach.rescored(depth), float(roughness) * self.near.rescored(depth))
+        return max(reach.rescored(depth), roughness * self.near.rescored(depth))
 
     def _nearest_first(self, distances: Floats, share: float) -> Ints:
         """Order each row's landmarks, but no more of them than could be needed to hold `share`."""
@@ -113,6 +113,7 @@ class Model:
             coarse=codec.quantizer.coarse,
             tiles=self.tiles,
             counts=self.counts,
+            spreads=codec.spreads,
             shares=[self.near.shares, self.far.shares],
             windows=[self.near.window, self.far.window],
             scalars=[codec.scale, codec.residual, self.horizon],
@@ -125,7 +126,9 @@ class Model:
         with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
             scale, residual, horizon = arrays["scalars"].tolist()
             quantizer = Asdpq(arrays["fine"], arrays["coarse"])
-            codec = Codec(metric, arrays["mean"], scale, arrays["landmarks"], arrays["rotation"], quantizer, residual)
+            spreads = arrays.get("spreads", np.full(len(arrays["tiles"]), residual, np.float32))  # 0.1.0 kept none.
+            mean, landmarks, rotation = (arrays[name] for name in ("mean", "landmarks", "rotation"))
+            codec = Codec(metric, mean, scale, landmarks, rotation, quantizer, residual, spreads)
             near, far = map(Reach, arrays["shares"], arrays["windows"].tolist())
             return cls(codec, arrays["tiles"], arrays["counts"], near, far, horizon)
 

@@ -8,7 +8,7 @@ from quadlens.model.calibration import DEPTHS, Reach
 from quadlens.model.codec import Codec
 from quadlens.model.exact import Rows, exact_neighbours
 from quadlens.model.fitted import Model, cell_weights
-from quadlens.model.landmarks import landmark_count, nearest
+from quadlens.model.landmarks import landmark_count
 from quadlens.model.layout import lay_out
 from quadlens.model.threads import sharing_cores
 from quadlens.schemas.arrays import Floats
@@ -39,8 +39,8 @@ def fit(vectors: Rows, *, size: int | None = None, descriptions: Floats | None =
     chosen = random.choice(len(vectors), min(len(vectors), wanted + held_out), replace=False)
 
     sample, copies = _distinct(vectors, chosen[held_out:])
-    codec = Codec.fit(sample, vectors.metric, min(landmarks, len(sample)), random)
-    counts = np.bincount(nearest(sample, codec.landmarks)[0][:, 0], copies, len(codec.landmarks))
+    codec, cells = Codec.fit(sample, vectors.metric, min(landmarks, len(sample)), random)
+    counts = np.bincount(cells, copies, len(codec.landmarks))
     counts = counts * size / counts.sum()
     if not held_out:
         whole = Reach(np.ones(len(DEPTHS)), 2 * SMALL)

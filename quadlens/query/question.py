@@ -83,7 +83,7 @@ class Question:
             raise InputError("The text to search for is blank. Give some words, or leave it out.")
         if self.crop is not None and len(weighted(self.image)) != 1:
             raise InputError("crop cuts one picture, so it needs exactly one image.")
-        if not self.is_visual and weighted(self.unlike):
+        if self.unlike is not None and not self.is_visual and weighted(self.unlike):
             raise InputError("unlike needs something to look for as well: add image, like, describe or vector.")
         if not (self.is_visual or self.text or self.filter or self.facet or self.looks or self.sort):
             raise InputError("There is nothing to search by. Give an image, an id (like), a description or text.")

@@ -46,15 +46,14 @@ class Plan:
             is_few = backend.matches <= backend.whole_below * self._shares * backend.total
             # Under a filter that passes one in ten, the nearest 10 lie among the nearest 100.
             self._shares = effort * model.shares(probes, depth * backend.total / max(backend.matches, 1)) + is_few
-        expected = probes.expected_distances()
-        self._limits = np.maximum(model.holding(probes.cell_terms, self._shares), probes.reaching(expected, effort))
+        self._limits = np.maximum(model.holding(probes.cell_terms, self._shares), probes.reaching(probes.usual, effort))
         self.probed: Probed = probes.cell_terms <= self._limits[:, None]
-        self.candidates = self._candidates(expected)
+        self.candidates = self._candidates(probes.usual)
 
     def widen(self, queries: Ints, found: Found) -> Ints:
         """Reach further for the queries whose hits are too few or too far for what was probed, and return those."""
         probes, last = self._probes, np.zeros(len(self._limits))
-        last[queries] = found.distances[:, -1]
+        last[queries] = found.distances[:, -1] / self._model.codec.scale**2
         is_short = np.isinf(last)
         last[is_short] = 0
         needed = probes.reaching(last, _TOLERANCE * self._effort)

@@ -62,7 +62,7 @@ class Scorer:
     @cached_property
     def rounded(self) -> Floats:
         """The query as the script sees it, so that a document is at no distance from its own vector."""
-        return np.asarray(vectors.restore(vectors.quantize(self.query[None]))[0])
+        return np.asarray(vectors.rounded(self.query[None].astype(np.float32))[0])
 
     def nearest(self, selection: Json, size: int, shortlist: Shortlist | None = None) -> Scored:
         """Return the `size` nearest of the searchable documents that `selection` matches."""

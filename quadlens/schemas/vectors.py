@@ -26,6 +26,8 @@ _FAR_FROM_ZERO = 16
 def check(vectors: NDArray[Any], metric: Metric, *, first_row: int | None = None) -> None:
     """Refuse `(n, d)` vectors that have no distance to others. Rows are named from `first_row`, if given."""
     peaks = np.abs(vectors, dtype=np.float64).max(axis=1)
+    if all(0 < peak <= MAX_VALUE for peak in peaks.tolist()):
+        return
     for faulty, fault in (
         (~np.isfinite(peaks), "holds NaN or infinity. Remove it or fill in its values"),
         (peaks > MAX_VALUE, f"holds a value above {MAX_VALUE:g}. Scale the vectors down"),
@@ -79,14 +81,24 @@ def comparable(vectors: NDArray[Any], metric: Metric, origin: str | None = None)
     if metric == "l2":
         return np.asarray(vectors if origin is None else vectors - origin_of(origin), np.float32)
     wide = np.asarray(vectors, np.float64)
-    lengths = np.sqrt(np.einsum("nd,nd->n", wide, wide))
-    return np.asarray(wide / np.maximum(lengths, 1e-300)[:, None], np.float32)
+    return np.asarray(wide / (np.sqrt(np.vecdot(wide, wide))[:, None] + 1e-300), np.float32)
 
 
 def quantize(vectors: Floats) -> NDArray[np.int16]:
     """Map `(n, d)` vectors to their `(n, 1 + d)` stored form."""
+    exponents, levels = _levels(vectors)
+    return np.concatenate([exponents, levels], axis=1).astype("<i2")
+
+
+def rounded(vectors: Floats) -> Floats:
+    """Return `(n, d)` float32 vectors as they would be once stored."""
+    exponents, levels = _levels(vectors)
+    return np.asarray(np.ldexp(levels, exponents))
+
+
+def _levels(vectors: Floats) -> tuple[NDArray[np.intc], Floats]:
     _, exponents = np.frexp(np.abs(vectors).max(axis=1, keepdims=True) / (MAX_LEVEL + 0.5))
-    return np.concatenate([exponents, np.rint(np.ldexp(vectors, -exponents))], axis=1).astype("<i2")
+    return exponents, np.rint(np.ldexp(vectors, -exponents))
 
 
 def restore(stored: NDArray[np.int16]) -> Floats:

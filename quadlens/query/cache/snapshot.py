@@ -116,8 +116,7 @@ class CacheBackend:
         table, selection, points = self._table, self._selection, self._queries[queries]
         self.probed, count = probed, max(round(_MORE_CANDIDATES * candidates), size)
         cells = _padded(probed & (selection.coded > 0))
-        rows = table.codes.candidates(points, cells, count, selection.allowed) if cells.size else None
-        rows = np.full((len(points), count), -1) if rows is None else rows
+        rows = table.codes.candidates(points, cells, count, selection.allowed)
         if len(selection.loose):
             rows = np.hstack([rows, _padded(probed.take(selection.loose_cells, axis=1), selection.loose)])
         distances = distances_to_rows(points, table.vectors, rows)
