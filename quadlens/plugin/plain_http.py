@@ -11,7 +11,7 @@ from typing import Any
 
 import elastic_transport
 from elastic_transport import ApiResponseMeta, BaseNode, HttpHeaders, NodeConfig
-from urllib3.util import wait_for_read
+from urllib3.util import Timeout, wait_for_read
 
 type Reply = Callable[[], tuple[int, bytes]]
 
@@ -70,8 +70,9 @@ class PlainNode(BaseNode):
     def perform_request(
         self, method: str, target: str, body: bytes | None = None, headers: Any = None, request_timeout: Any = None
     ) -> Any:
-        """Send a request and wait. `request_timeout` is a `urllib3.Timeout`."""
-        started, limits = time.perf_counter(), (request_timeout.connect_timeout, request_timeout.read_timeout)
+        """Send a request and wait. `request_timeout` is seconds or a `urllib3.Timeout`, as for urllib3's node."""
+        timeout: Any = request_timeout if isinstance(request_timeout, Timeout) else Timeout.from_float(request_timeout)
+        started, limits = time.perf_counter(), (timeout.connect_timeout, timeout.read_timeout)
         status, content = self.begin(method, target, body, headers, *limits)()
         return ApiResponseMeta(status, "1.1", HttpHeaders(), time.perf_counter() - started, self.config), content
 
