@@ -6,7 +6,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 
 from quadlens.errors import InputError
@@ -65,12 +65,10 @@ class Shelf:
     @contextmanager
     def locked(self) -> Iterator[Path | None]:
         """Yield the latest table's folder, while no other process writes one."""
-        from filelock import FileLock
-
         if not self._is_shared:
             yield None
             return
-        with FileLock(private_folder(_FOLDER) / f"{self._account}.lock", mode=0o600):
+        with _lock(self._account):
             if latest := self._latest():
                 latest.touch()
             yield latest
@@ -122,12 +120,19 @@ def size_of(collection: str) -> int:
     return sum(map(_size, (home() / _FOLDER).glob(f"{_hashed(collection)}-*")))
 
 
+def _lock(account: str, timeout: float = -1) -> AbstractContextManager[object]:
+    """Return the lock that is held while one of an account's tables is written."""
+    from filelock import FileLock
+
+    return FileLock(private_folder(_FOLDER) / f"{account}.lock", timeout, mode=0o600)
+
+
 def _evict(newest: Path) -> None:
     """Delete the half-written tables, and those that were opened longest ago until the rest are within the budget."""
-    from filelock import FileLock, Timeout
+    from filelock import Timeout
 
     for folder in (each for each in newest.parent.glob("*-*") if not (each / FINISHED).exists()):
-        with suppress(Timeout), FileLock(folder.with_name(f"{folder.name.split('-')[1]}.lock"), 0, mode=0o600):
+        with suppress(Timeout), _lock(account=folder.name.split("-")[1], timeout=0):
             if not (folder / FINISHED).exists():  # Its writer was killed.
                 shutil.rmtree(folder, ignore_errors=True)
     with suppress(OSError):  # Another process is at it.
