@@ -61,12 +61,11 @@ class Codec:
         residuals = sample[:_CODEBOOK_SAMPLE] - centres[near[:_CODEBOOK_SAMPLE]]
         residual = max(float(distances.mean()), 1e-6)
         spreads = np.bincount(near, distances, len(centres)) / np.bincount(near, minlength=len(centres)).clip(1)
+        spreads = spreads.clip(residual).astype(np.float32)
         subspaces = code_size(sample.shape[1])
         rotation = _balanced_axes(residuals, subspaces, random)
         quantizer = Asdpq.fit(residuals @ rotation.T, subspaces, random)
-        return cls(
-            metric, mean, scale, centres, rotation, quantizer, residual, spreads.clip(residual).astype(np.float32)
-        ), near
+        return cls(metric, mean, scale, centres, rotation, quantizer, residual, spreads), near
 
     def nearest(self, vectors: Floats) -> tuple[Ints, Floats]:
         """Return the few nearest landmarks of `(n, d)` vectors, nearest first, and the squared distances."""
@@ -84,13 +83,13 @@ class Codec:
 
     def probes(self, queries: Floats) -> "Probes":
         """Prepare `(n, d)` comparable queries for routing and ranking."""
-        points, norms = self.standard(queries), self._landmark_norms
-        # For one query, a matrix product would wake BLAS's threads, which then spin on cores that a local engine needs.
+        points = self.standard(queries)
         doubled = -2 * points
+        # For one query, a matrix product would wake BLAS's threads, which then spin on cores that a local engine needs.
         terms = np.vecdot(self.landmarks, doubled)[None] if len(points) == 1 else doubled @ self.landmarks.T
-        terms += norms
-        nearest = terms.argmin(axis=1)
-        least = terms[np.arange(len(terms)), nearest]
+        terms += self._landmark_norms
+        cells = terms.argmin(axis=1)
+        least = terms[np.arange(len(terms)), cells]
         terms -= least[:, None]
         remoteness = np.maximum(least + np.vecdot(points, points), 0)
         stretch = np.ones(len(points), np.float32)
@@ -101,7 +100,7 @@ class Codec:
             # length 1, so the gaps between their squared distances stretch with it.
             stretch = 1 / np.maximum(1 - remoteness * (self.scale**2 / 2), 0.05)
             terms *= stretch[:, None]
-        return Probes(self, points, terms, remoteness, stretch, self.spreads[nearest])
+        return Probes(self, points, terms, remoteness, stretch, self.spreads[cells])
 
     def probe(self, query: Floats) -> "Probe":
         """Do the same for one `(d,)` query."""
@@ -125,7 +124,7 @@ class Probes:
     """What `Probe` holds, for each of n queries, and what follows from the distance of a query's last hit."""
 
     codec: Codec
-    points: Floats
+    points: Floats  # Not yet stretched, which only ranking by codes needs
     cell_terms: Floats
     remoteness: Floats
     stretch: Floats
