@@ -17,7 +17,7 @@ from quadlens.indexer.storage.rewrite import insist, rewrite_all
 from quadlens.plugin import models
 from quadlens.plugin.columns import blaming
 from quadlens.plugin.generation import Generation, id_of, values_only
-from quadlens.plugin.index import Index
+from quadlens.plugin.index import Index, with_keys
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json
 from quadlens.schemas.manifest import data_index
@@ -36,7 +36,7 @@ def select(generation: Generation, ids: Sequence[str] | None, filter: Filters) -
     selected: dict[Address, str] = {}
     for some in batched(map(readable, ids), generation.page_size):
         # A copy that the user made goes by its `_id`, whatever that looks like.
-        named, wanted = {"ids": {"values": [*some, *map(generation.manifest.key, some)]}}, set(some)
+        named, wanted = with_keys([*some, *map(generation.manifest.key, some)]), set(some)
         found = {address: id for address, id in _matching(generation, [named]) if id in wanted}
         for id in wanted.difference(found.values()):
             raise NotFound(f"{generation.name!r} has no id {id!r} that quadlens wrote. Nothing was deleted.")

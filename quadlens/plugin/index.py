@@ -124,9 +124,14 @@ class Index:
         """Return the documents that exist among these `_id`s, with their `_source` filtered as given."""
         found: dict[str, Json] = {}
         for wanted in batched(keys, self.page_size):
-            body = {"query": {"ids": {"values": wanted}}, "size": len(wanted), "_source": source}
+            body = {"query": with_keys(wanted), "size": len(wanted), "_source": source}
             found |= {hit["_id"]: hit for hit in self.search(body)["hits"]["hits"]}
         return found
+
+
+def with_keys(keys: Sequence[str]) -> Json:
+    """Return the query for these `_id`s. Elasticsearch 9 would hold an `ids` query to the result window."""
+    return {"terms": {"_id": keys}}
 
 
 def whole(reply: Json) -> Json:

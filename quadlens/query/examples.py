@@ -14,10 +14,11 @@ from cachetools import LRUCache
 
 from quadlens.errors import InputError, NotFound, UnreadableImage
 from quadlens.plugin.generation import Generation, id_of, values_only
+from quadlens.plugin.index import with_keys
 from quadlens.query import warm
 from quadlens.query.cache.snapshot import Snapshot
 from quadlens.query.question import Question, weighted
-from quadlens.query.session import Session, with_keys
+from quadlens.query.session import Session
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats
 from quadlens.schemas.manifest import Manifest

@@ -12,10 +12,11 @@ from quadlens.model.codec import Probes
 from quadlens.model.landmarks import squared_norms
 from quadlens.plugin import scripts
 from quadlens.plugin.generation import values_only
+from quadlens.plugin.index import with_keys
 from quadlens.progress import log
 from quadlens.query.rank import Found, Probed
 from quadlens.query.results import Match, similarity
-from quadlens.query.session import Session, restrict, with_keys
+from quadlens.query.session import Session, restrict
 from quadlens.schemas import fields, vectors
 from quadlens.schemas.arrays import Floats, Ints, Json
 

@@ -5,13 +5,14 @@ from itertools import islice
 
 from quadlens.errors import InputError
 from quadlens.plugin.columns import blaming
+from quadlens.plugin.index import with_keys
 from quadlens.query import facets
 from quadlens.query.examples import Embeddings, query_vector
 from quadlens.query.paging import Quota, Ranker, ranking
 from quadlens.query.question import Question, listed
 from quadlens.query.results import Explanation, Match, Result, Scope
 from quadlens.query.routing import Router
-from quadlens.query.session import Reader, Session, restrict, source_filter, with_keys
+from quadlens.query.session import Reader, Session, restrict, source_filter
 from quadlens.query.text import FusedRanker, TextRanker, text_query
 from quadlens.schemas import fields
 from quadlens.schemas.arrays import Json

@@ -12,6 +12,7 @@ from cachetools import TTLCache
 
 from quadlens.plugin.connection import encode
 from quadlens.plugin.generation import Generation
+from quadlens.plugin.index import with_keys
 from quadlens.query.cache.cache import Cache
 from quadlens.query.results import Explanation, Hit, Match, similarity
 from quadlens.schemas import fields
@@ -128,11 +129,6 @@ class Session:
 def restrict(filters: Sequence[Json], excluded: Sequence[str] = ()) -> Json:
     """Return the query for documents that pass every filter and have no excluded `_id`."""
     return {"bool": {"filter": filters, "must_not": [with_keys(excluded)]} if excluded else {"filter": filters}}
-
-
-def with_keys(keys: Sequence[str]) -> Json:
-    """Return the query for these `_id`s."""
-    return {"ids": {"values": keys}}
 
 
 def source_filter(wanted: Sequence[str] | None) -> Json | bool:

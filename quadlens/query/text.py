@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from quadlens.errors import InputError
 from quadlens.model.landmarks import squared_norms
 from quadlens.plugin.columns import Columns
+from quadlens.plugin.index import with_keys
 from quadlens.query.results import Match
 from quadlens.query.routing import Router
-from quadlens.query.session import Session, restrict, with_keys
+from quadlens.query.session import Session, restrict
 from quadlens.schemas.arrays import Json
 
 _MIN_POOL = 50

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from quadlens.errors import InputError
+from quadlens.plugin.index import with_keys
 from quadlens.query.question import MAX_DEPTH, SIMILAR_SET, Question, listed
 from quadlens.query.results import Match
-from quadlens.query.session import with_keys
 from quadlens.schemas.arrays import Json
 from quadlens.server.verbatim import with_numbers
 
@@ -82,7 +82,7 @@ class Clause:
         """Return ordinary Query DSL that matches these documents, with their scores if they count."""
         named = {} if self.name is None else {"_name": self.name}
         if not scoring or not matches:
-            return {"ids": with_keys([match.key for match in matches])["ids"] | named}
+            return {"terms": with_keys([match.key for match in matches])["terms"] | named}
         each = [{"ids": {"values": [match.key], "boost": self.score(match)}} for match in matches]
         return {"bool": {"should": each, **named}}
 

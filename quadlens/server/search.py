@@ -12,13 +12,14 @@ import msgspec
 from quadlens.collection import Collection
 from quadlens.errors import EngineError, InputError
 from quadlens.plugin.generation import Generation
+from quadlens.plugin.index import with_keys
 from quadlens.plugin.paths import path
 from quadlens.query.examples import Embeddings, query_vector
 from quadlens.query.paging import ranking
 from quadlens.query.question import MAX_DEPTH
 from quadlens.query.results import Match
 from quadlens.query.routing import Router
-from quadlens.query.session import Reader, Session, restrict, source_filter, with_default_source, with_keys
+from quadlens.query.session import Reader, Session, restrict, source_filter, with_default_source
 from quadlens.schemas.arrays import Json
 from quadlens.server import verbatim
 from quadlens.server.clause import NAME, Clause
