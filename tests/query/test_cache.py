@@ -1,4 +1,5 @@
 import os
+import threading
 import time
 from types import SimpleNamespace
 
@@ -260,7 +261,13 @@ def test_it_starts_once_it_pays_and_the_next_process_reads_nothing(pair, engine,
     expected = caught_up(first, vector=query)
     assert first.status()["cache"] == "warm"
     assert (home() / "cache").stat().st_mode & 0o077 == 0
-    monkeypatch.setattr(Generation, "scan", None)
+
+    def only_for_searches(*arguments, scan=Generation.scan, **options):
+        """With no scripts, a search scans in its caller's thread. The cache fills in another."""
+        assert threading.current_thread() is threading.main_thread()
+        return scan(*arguments, **options)
+
+    monkeypatch.setattr(Generation, "scan", only_for_searches)
     assert caught_up(Collection(writer.name, engine), vector=query) == expected
 
 
